@@ -1,0 +1,1 @@
+"""Multimodal fusion in JAX, from the data to a simulated photonic chip."""
