@@ -1,6 +1,32 @@
-"""Tensor-train matrices."""
+"""Tensor-train (TT) matrices: shapes, products, decomposition and rank learning."""
 
 from fusion_jax.tensor_train.algebra import apply, matvec, matvec_is_cheaper, to_matrix
+from fusion_jax.tensor_train.decomposition import tt_svd
+from fusion_jax.tensor_train.initialisation import random_cores
+from fusion_jax.tensor_train.planning import choose_shape
+from fusion_jax.tensor_train.rank_learning import (
+    bond_penalty,
+    bond_variances,
+    kept_slices,
+    prune_cores,
+    slice_penalty,
+    slice_variances,
+)
 from fusion_jax.tensor_train.shapes import TTShape
 
-__all__ = ["TTShape", "apply", "matvec", "matvec_is_cheaper", "to_matrix"]
+__all__ = [
+    "TTShape",
+    "apply",
+    "bond_penalty",
+    "bond_variances",
+    "choose_shape",
+    "kept_slices",
+    "matvec",
+    "matvec_is_cheaper",
+    "prune_cores",
+    "random_cores",
+    "slice_penalty",
+    "slice_variances",
+    "to_matrix",
+    "tt_svd",
+]

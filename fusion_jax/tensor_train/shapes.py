@@ -76,6 +76,16 @@ class TTShape:
         """The larger side of each core as a (rank · out) × (in · next rank) matrix."""
         return tuple(max(left * m, n * right) for left, m, n, right in self.core_shapes)
 
+    def trimmed(self) -> "TTShape":
+        """This shape with each rank cut to what its bond can use. It holds the same matrices."""
+        sizes = [m * n for m, n in zip(self.out_modes, self.in_modes, strict=True)]
+        ranks = list(self.ranks)
+        for k in range(1, len(sizes)):
+            ranks[k] = min(ranks[k], ranks[k - 1] * sizes[k - 1])
+        for k in reversed(range(1, len(sizes))):
+            ranks[k] = min(ranks[k], sizes[k] * ranks[k + 1])
+        return dataclasses.replace(self, ranks=tuple(ranks))
+
 
 def _sizes(name: str, values: Iterable[int]) -> tuple[int, ...]:
     try:
