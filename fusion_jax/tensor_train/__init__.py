@@ -13,6 +13,7 @@ from fusion_jax.tensor_train.rank_learning import (
     slice_variances,
 )
 from fusion_jax.tensor_train.shapes import TTShape
+from fusion_jax.tensor_train.wiring import fit_wiring
 
 __all__ = [
     "TTShape",
@@ -20,6 +21,7 @@ __all__ = [
     "bond_penalty",
     "bond_variances",
     "choose_shape",
+    "fit_wiring",
     "kept_slices",
     "matvec",
     "matvec_is_cheaper",

@@ -10,7 +10,7 @@ from fusion_jax.tensor_train.shapes import TTShape
 
 # A layer no wider than this gains nothing from being split.
 _SMALL_SIDE = 8
-# Long chains train worse, so past _USUAL_CORES the modes grow to _LARGE_MODE before a core is added.
+# Long chains train worse, so past _USUAL_CORES modes grow to _LARGE_MODE before a core is added.
 _USUAL_MODE, _LARGE_MODE, _USUAL_CORES = 6, 10, 4
 # Padding by 10% is as bad as modes that add up to 5% more than equal ones would.
 _PADDING_COST = 0.5
