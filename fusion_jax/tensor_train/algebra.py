@@ -9,6 +9,12 @@ import jax.numpy as jnp
 from fusion_jax.errors import UserError
 from fusion_jax.tensor_train.shapes import Array, TTShape
 
+# Counting multiplications alone would favour `matvec` too often: small cores are bound by memory.
+# These are the costs, in multiply-adds of a large matrix product, of moving one entry into or out
+# of a core, and of building one entry of the matrix. They fit timings of gradients on a CPU.
+_MOVE_COST = 96
+_BUILD_COST = 192
+
 
 def to_matrix(cores: Sequence[Array]) -> jax.Array:
     """The (out_size, in_size) matrix that the cores stand for."""
@@ -43,9 +49,11 @@ def apply(cores: Sequence[Array], x: Array) -> jax.Array:
 
 def matvec_is_cheaper(shape: TTShape, rows: int) -> bool:
     """Whether contracting cores beats forming the matrix, for this many input vectors."""
-    return rows * 30 * max(shape.in_size, shape.out_size) * sum(shape.ranks[1:]) < (
-        shape.in_size * shape.out_size * (rows + 30)
-    )
+    cost_a_row = 0
+    for k, (left, m, n, right) in enumerate(shape.core_shapes):
+        uses = math.prod(shape.in_modes[:k]) * math.prod(shape.out_modes[k + 1 :])
+        cost_a_row += uses * (left * m * n * right + _MOVE_COST * (left * m + n * right))
+    return rows * cost_a_row < shape.in_size * shape.out_size * (rows + _BUILD_COST)
 
 
 def _merge(cores: Sequence[Array]) -> jax.Array:

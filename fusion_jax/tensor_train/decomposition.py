@@ -76,7 +76,7 @@ def refine(target: np.ndarray, known: np.ndarray, cores: list[np.ndarray]) -> li
     for _ in range(_MOST_SWEEPS):
         fitted = host_matrix(cores)
         residual = known * (target - fitted)
-        error = np.linalg.norm(residual)
+        error = float(np.linalg.norm(residual))
         if error >= (1 - _LEAST_GAIN) * last_error:
             break
         cores, last_error = sweep(fitted + residual, cores), error

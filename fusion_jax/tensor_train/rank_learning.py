@@ -16,8 +16,10 @@ from fusion_jax.errors import UserError
 from fusion_jax.tensor_train.gauge import balanced, right_orthogonal
 from fusion_jax.tensor_train.shapes import Array, TTShape
 
+# Both are shares of the strongest slice. Dead slices sit at the floor or jitter just above it, so
+# the threshold must be well clear of it.
 FLOOR = 1e-3
-THRESHOLD = 1e-2
+THRESHOLD = 2e-2
 
 
 def slice_variances(blocks: Sequence[Array], floor: float = FLOOR) -> jax.Array:
