@@ -1,0 +1,146 @@
+"""From a unitary to the phases of a Clements or Reck mesh.
+
+Each MZI nulls one entry. Its phases come from `atan2` and never from a quotient, so the identity
+and permutations are no special case. The arithmetic is written for either array library: jitted
+for batches of one size, and in NumPy for a model's meshes of many sizes, which would each compile.
+"""
+
+import functools
+import math
+from types import ModuleType
+from typing import NamedTuple
+
+import chex
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from fusion_jax.photonics.circuit import carry_offsets
+from fusion_jax.photonics.mesh import Mesh, Topology, mesh_circuit
+from fusion_jax.photonics.mzi import mzi_entries
+
+
+class _Schedule(NamedTuple):
+    """The nulling steps, in sweeps that work on the input side and the output side by turns.
+
+    Multiplying U by Tᴴ on the right is multiplying Uᴴ by T on the left. So every step mixes the
+    rows `mode` and `mode + 1` of a work matrix, which becomes its adjoint after each sweep.
+    """
+
+    mode: np.ndarray
+    pivot: np.ndarray  # The column of the work matrix in which an entry is nulled.
+    column: np.ndarray  # Where the step's MZI goes in the mesh.
+    at_output: np.ndarray
+    sweep_starts: np.ndarray
+
+
+@jax.jit
+def clements_decompose(unitary: jax.Array) -> Mesh:
+    """The rectangular meshes of unitaries (..., N, N), with θ in [0, π]. It passes no gradient."""
+    return _decompose(unitary, "clements")
+
+
+@jax.jit
+def reck_decompose(unitary: jax.Array) -> Mesh:
+    """The triangular meshes of unitaries (..., N, N), with θ in [0, π]. It passes no gradient."""
+    return _decompose(unitary, "reck")
+
+
+def clements_on_host(unitaries: np.ndarray) -> Mesh:
+    """`clements_decompose` of a stack (batch, N, N) in double precision, compiling nothing."""
+    steps = _schedule(unitaries.shape[-1], "clements")
+    work = np.conj(unitaries.T, dtype=complex, order="C")
+    phases = np.zeros((len(steps.mode), 2, len(unitaries)))
+    for sweep, start in enumerate(steps.sweep_starts[:-1]):
+        for step in range(start, steps.sweep_starts[sweep + 1]):
+            rows = work[steps.mode[step] : steps.mode[step] + 2]
+            rows[:], phases[step] = _null(rows, steps.pivot[step], sweep % 2 == 1, np)
+        work = np.conj(work.swapaxes(0, 1), order="C")
+    return _assemble(work, phases, "clements", np)
+
+
+def _decompose(unitary: jax.Array, topology: Topology) -> Mesh:
+    *batch, size, _ = unitary.shape
+    chex.assert_shape(unitary, (..., size, size))
+    steps = _schedule(size, topology)
+    modes, pivots, starts = map(jnp.asarray, (steps.mode, steps.pivot, steps.sweep_starts))
+    State = tuple[jax.Array, jax.Array]
+
+    def run_sweep(sweep: jax.Array, state: State) -> State:
+        def run_step(step: jax.Array, state: State) -> State:
+            work, phases = state
+            rows = jax.lax.dynamic_slice_in_dim(work, modes[step], 2)
+            rows, found = _null(rows, pivots[step], sweep % 2 == 1, jnp)
+            return (
+                jax.lax.dynamic_update_slice_in_dim(work, rows, modes[step], 0),
+                jax.lax.dynamic_update_index_in_dim(phases, found, step, 0),
+            )
+
+        work, phases = jax.lax.fori_loop(starts[sweep], starts[sweep + 1], run_step, state)
+        return work.swapaxes(0, 1).conj(), phases
+
+    # The batch goes last, where it vectorises.
+    work = jax.lax.stop_gradient(unitary).reshape(-1, size, size).T.conj()
+    work = work.astype(jnp.result_type(work, jnp.complex64))
+    phases = jnp.zeros((len(modes), 2, work.shape[-1]), work.real.dtype)
+    if size > 1:
+        work, phases = jax.lax.fori_loop(0, len(starts) - 1, run_sweep, (work, phases))
+    mesh = _assemble(work, phases, topology, jnp)
+    return jax.tree.map(lambda x: x.reshape(*batch, x.shape[-1]), mesh)
+
+
+@functools.cache
+def _schedule(size: int, topology: Topology) -> _Schedule:
+    last = size - 1
+    if topology == "reck":
+        sweep = [(m, r, m + 2 * (last - r), 0) for r in range(last, 0, -1) for m in range(r)]
+        sweeps = [sweep] if sweep else []
+    else:
+        sweeps = [
+            [
+                (last + j - i - 1, j, last - j, 1) if i % 2 else (i - j, last - j, j, 0)
+                for j in range(i + 1)
+            ]
+            for i in range(last)
+        ]
+    mode, pivot, column, side = np.array([s for ss in sweeps for s in ss], int).reshape(-1, 4).T
+    return _Schedule(mode, pivot, column, side == 1, np.cumsum([0, *map(len, sweeps)]))
+
+
+def _null(
+    rows: chex.Array, pivot: chex.Numeric, at_output: chex.Numeric, xp: ModuleType
+) -> tuple[jax.Array, jax.Array]:
+    """Mix two rows (2, N, batch) so that the lower, or on the input side the upper, loses `pivot`.
+
+    Returns the new rows and the MZI's (θ, φ).
+    """
+    upper, lower = rows[0, pivot], rows[1, pivot]
+    theta = 2 * xp.arctan2(abs(upper), abs(lower))
+    theta = xp.where(at_output, theta, math.pi - theta)
+    phi = xp.angle(lower * upper.conj()) + xp.where(at_output, 0.0, math.pi)
+    t00, t01, t10, t11 = mzi_entries(theta[None], phi[None], xp=xp)
+    mixed = [t00 * rows[0] + t01 * rows[1], t10 * rows[0] + t11 * rows[1]]
+    return xp.asarray(mixed), xp.asarray([theta, phi])
+
+
+def _assemble(work: chex.Array, phases: chex.Array, topology: Topology, xp: ModuleType) -> Mesh:
+    """Move the diagonal that is left through the output side's MZIs, to become the screen.
+
+    With phases for entries, T(θ, φ)ᴴ diag(d1, d2) = diag(d2−φ−θ+π, d2−θ+π) T(θ, d1−d2).
+    """
+    size = len(work)
+    steps = _schedule(size, topology)
+    diagonal = xp.angle(xp.diagonal(work))
+    if len(steps.sweep_starts) % 2:  # An even number of sweeps leaves the adjoint.
+        diagonal = -diagonal
+    order = np.lexsort((steps.mode, steps.column))
+    theta, phi = phases[order, 0].T, phases[order, 1].T
+    moved = steps.at_output[order]
+    circuit = mesh_circuit(size, topology).select(np.concatenate([moved, np.ones(size, bool)]))
+    top_step, bottom_step = (
+        xp.concatenate([step[:, moved], xp.zeros_like(diagonal)], -1)
+        for step in (math.pi - theta - phi, math.pi - theta)
+    )
+    top, bottom = carry_offsets(circuit, top_step, bottom_step, diagonal, xp)
+    phi = xp.where(moved[None], (top - bottom)[:, np.cumsum(moved) - 1], phi)
+    return Mesh(theta, phi % math.tau, top[:, -size:] % math.tau, topology)

@@ -1,0 +1,134 @@
+"""Tensor-train layers whose parameters are phases, on ideal devices.
+
+A layer's parameters are `{"phases": (P,), "log_gain": ()}`. The vector holds the cores in order.
+For each core it holds θ of every MZI and attenuator, then φ of every MZI and screen phase, both
+in light order and without the devices that no light crosses (see `CoreCircuit`). Checkpoints
+depend on this order. The gain is electronic, and applies after detection.
+"""
+
+import collections
+import functools
+from collections.abc import Iterable, Mapping, Sequence
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.typing import ArrayLike
+
+from fusion_jax.errors import UserError, listing
+from fusion_jax.photonics.bank import bank_of
+from fusion_jax.photonics.core import core_circuit
+from fusion_jax.photonics.decomposition import clements_on_host
+from fusion_jax.photonics.tonn import core_plans
+from fusion_jax.tensor_train import TTShape, to_matrix
+
+LayerPhases = dict[str, jax.Array]
+
+# An attenuator passes sin(θ/2), which is flat at 1: a singular value programmed there would get
+# no gradient. This ceiling leaves a fifth of the steepest slope, for 0.18 dB a core.
+LARGEST_TRANSMISSION = 0.98
+
+
+def phase_count(shape: TTShape) -> int:
+    """The length of a layer's phase vector."""
+    cores = [core_circuit(plan.rows, plan.columns) for plan in core_plans(shape)]
+    return int(sum(core.has_theta.sum() + core.has_phi.sum() for core in cores))
+
+
+def program_layers(cores: Mapping[str, Sequence[ArrayLike]]) -> dict[str, LayerPhases]:
+    """The phases that implement each layer's real or complex cores (r, out, in, r').
+
+    It runs on the host, in double precision, and cannot be traced.
+    """
+    factors = {
+        (name, k): np.linalg.svd(_core_matrix(name, core))
+        for name, layer in cores.items()
+        for k, core in enumerate(layer)
+    }
+    meshes = iter(_decompose_all([mesh for u, _, vh in factors.values() for mesh in (vh, u)]))
+    vectors = collections.defaultdict(list)
+    log_gains: dict[str, float] = collections.defaultdict(float)
+    for (name, _), (u, singular, vh) in factors.items():
+        gain = singular[0] / LARGEST_TRANSMISSION or 1.0
+        attenuators = np.stack([2 * np.arcsin(singular / gain), np.zeros_like(singular)])
+        core = core_circuit(len(u), len(vh))
+        theta, phi = np.concatenate([next(meshes), attenuators, next(meshes)], 1)[:, core.is_lit]
+        vectors[name] += [theta[core.has_theta], phi[core.has_phi]]
+        log_gains[name] += np.log(gain)
+    return {
+        name: {
+            "phases": jax.device_put(np.concatenate(vectors[name], dtype=np.float32)),
+            "log_gain": jax.device_put(np.float32(log_gains[name])),
+        }
+        for name in cores
+    }
+
+
+def ideal_cores(
+    phases: Mapping[str, LayerPhases], shapes: Mapping[str, TTShape]
+) -> dict[str, list[jax.Array]]:
+    """The complex cores of each layer, which share its gain evenly."""
+    layers = _ideal_cores(layers_in_order(phases, shapes), tuple(shapes.values()))
+    return dict(zip(shapes, layers, strict=True))
+
+
+def ideal_matrices(
+    phases: Mapping[str, LayerPhases], shapes: Mapping[str, TTShape]
+) -> dict[str, jax.Array]:
+    """The real (out_size, in_size) matrix of each layer: coherent detection keeps Re(field)."""
+    return {name: to_matrix(cores).real for name, cores in ideal_cores(phases, shapes).items()}
+
+
+def layers_in_order(
+    phases: Mapping[str, LayerPhases], shapes: Mapping[str, TTShape]
+) -> list[LayerPhases]:
+    """The phases of each layer of `shapes`, checked against its shape."""
+    for name, shape in shapes.items():
+        if name not in phases:
+            raise UserError(f"Layer {name} has no phases; there are some for {listing(phases)}.")
+        found, wanted = jnp.shape(phases[name]["phases"]), (phase_count(shape),)
+        if found != wanted:
+            raise UserError(
+                f"Layer {name} has phases of shape {found}, but its cores need {wanted}: "
+                "pass the shape that it was programmed with."
+            )
+    return [dict(phases[name]) for name in shapes]
+
+
+def phase_vector(layers: Iterable[LayerPhases]) -> jax.Array:
+    return jnp.concatenate([layer["phases"] for layer in layers])
+
+
+@functools.partial(jax.jit, static_argnames="shapes")
+def _ideal_cores(layers: list[LayerPhases], shapes: tuple[TTShape, ...]) -> list[list[jax.Array]]:
+    if not shapes:
+        return []
+    # Ideal copies and channels are all alike, so one of each will do.
+    bank = bank_of(tuple(p._replace(copies=1) for shape in shapes for p in core_plans(shape)))
+    matrices = iter(bank.matrices(*bank.settings(phase_vector(layers))))
+    cores = []
+    for layer, shape in zip(layers, shapes, strict=True):
+        share = jnp.exp(layer["log_gain"] / len(shape.core_shapes))
+        cores.append([share * next(matrices).reshape(core) for core in shape.core_shapes])
+    return cores
+
+
+def _core_matrix(name: str, core: ArrayLike) -> np.ndarray:
+    core = np.asarray(core)
+    if core.ndim != 4:
+        raise UserError(f"Layer {name} has a core of shape {core.shape}: give (r, out, in, r').")
+    if not np.isfinite(core).all():
+        raise UserError(f"Layer {name} has weights that are not finite, so it has no phases.")
+    return core.reshape(core.shape[0] * core.shape[1], -1).astype(np.result_type(core, float))
+
+
+def _decompose_all(unitaries: Sequence[np.ndarray]) -> list[np.ndarray]:
+    """θ and φ, (2, devices), of each unitary's mesh. Those of one size are decomposed together."""
+    settings = {}
+    for size in {len(unitary) for unitary in unitaries}:
+        members = [k for k, unitary in enumerate(unitaries) if len(unitary) == size]
+        mesh = clements_on_host(np.stack([unitaries[k] for k in members]))
+        theta = np.pad(mesh.theta, ((0, 0), (0, size)))
+        phi = np.concatenate([mesh.phi, mesh.screen], 1)
+        settings.update(zip(members, np.stack([theta, phi], 1), strict=True))
+    return [settings[k] for k in range(len(unitaries))]
