@@ -1,6 +1,9 @@
 """Photonic meshes and tensorized layers: their phases, their errors and their cost."""
 
+from fusion_jax.photonics.chip import Chip, LayerErrors, device_count, sample_chip
+from fusion_jax.photonics.correction import correct_mesh
 from fusion_jax.photonics.decomposition import clements_decompose, reck_decompose
+from fusion_jax.photonics.detection import detect, homodyne_product, quantise
 from fusion_jax.photonics.layers import (
     LayerPhases,
     ideal_cores,
@@ -10,12 +13,28 @@ from fusion_jax.photonics.layers import (
 )
 from fusion_jax.photonics.mesh import Mesh, apply_mesh, mesh_unitary, mzi_positions
 from fusion_jax.photonics.mzi import mzi_matrix
+from fusion_jax.photonics.programming import Trims
+from fusion_jax.photonics.realisation import RealisedLayer, realise_layers
+from fusion_jax.photonics.spec import PRESETS, ChipSpec
+from fusion_jax.photonics.tonn import CorePlan, core_plans
 
 __all__ = [
+    "PRESETS",
+    "Chip",
+    "ChipSpec",
+    "CorePlan",
+    "LayerErrors",
     "LayerPhases",
     "Mesh",
+    "RealisedLayer",
+    "Trims",
     "apply_mesh",
     "clements_decompose",
+    "core_plans",
+    "correct_mesh",
+    "detect",
+    "device_count",
+    "homodyne_product",
     "ideal_cores",
     "ideal_matrices",
     "mesh_unitary",
@@ -23,5 +42,8 @@ __all__ = [
     "mzi_positions",
     "phase_count",
     "program_layers",
+    "quantise",
+    "realise_layers",
     "reck_decompose",
+    "sample_chip",
 ]

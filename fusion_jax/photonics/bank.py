@@ -6,7 +6,7 @@ would waste most of its arithmetic. So cores are sorted into a few classes of li
 
 import dataclasses
 import functools
-import math
+import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -132,16 +132,17 @@ def size_classes(plans: Sequence[CorePlan]) -> list[list[int]]:
         return (plans[k].rows + plans[k].columns) * (_beams(plans[k]) + _MODE_COST)
 
     order = sorted(range(len(plans)), key=work_per_mode)
+    alike = [list(run) for _, run in itertools.groupby(order, key=work_per_mode)]
     # Growing with the whole, so that a large model still compiles only a few scans.
     overhead = max(_SCAN_COST, sum(scan_work([plan]) for plan in plans) // 5)
-    best: list[tuple[float, list[list[int]]]] = [(0, [])]
-    for stop in range(1, len(order) + 1):
-        best.append((math.inf, []))
-        for start in range(stop):
-            members = order[start:stop]
-            cost = best[start][0] + overhead + scan_work([plans[k] for k in members])
-            if cost < best[stop][0]:
-                best[stop] = (cost, [*best[start][1], members])
+    best: list[tuple[int, list[list[int]]]] = [(0, [])]
+    for stop in range(1, len(alike) + 1):
+        options = []
+        for start, (cost, classes) in enumerate(best):
+            members = [k for run in alike[start:stop] for k in run]
+            cost += overhead + scan_work([plans[k] for k in members])
+            options.append((cost, [*classes, members]))
+        best.append(min(options))
     return best[-1][1]
 
 

@@ -46,7 +46,7 @@ def program_layers(cores: Mapping[str, Sequence[ArrayLike]]) -> dict[str, LayerP
         for k, core in enumerate(layer)
     }
     meshes = iter(_decompose_all([mesh for u, _, vh in factors.values() for mesh in (vh, u)]))
-    vectors = collections.defaultdict(list)
+    vectors: dict[str, list[np.ndarray]] = collections.defaultdict(list)
     log_gains: dict[str, float] = collections.defaultdict(float)
     for (name, _), (u, singular, vh) in factors.items():
         gain = singular[0] / LARGEST_TRANSMISSION or 1.0
@@ -124,7 +124,7 @@ def _core_matrix(name: str, core: ArrayLike) -> np.ndarray:
 
 def _decompose_all(unitaries: Sequence[np.ndarray]) -> list[np.ndarray]:
     """θ and φ, (2, devices), of each unitary's mesh. Those of one size are decomposed together."""
-    settings = {}
+    settings: dict[int, np.ndarray] = {}
     for size in {len(unitary) for unitary in unitaries}:
         members = [k for k, unitary in enumerate(unitaries) if len(unitary) == size]
         mesh = clements_on_host(np.stack([unitaries[k] for k in members]))

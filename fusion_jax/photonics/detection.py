@@ -1,0 +1,130 @@
+"""Into light and out again: range scaling, converters, and balanced homodyne detection.
+
+A value x in [−1, 1] is sent as the field √P·x. A balanced detector reads Re(E1 Ē2) / P, with
+variance ks (|E1|² + |E2|²) / P + kt; `ChipSpec` defines ks and kt.
+"""
+
+from collections.abc import Sequence
+
+import chex
+import jax
+import jax.numpy as jnp
+from jax.typing import ArrayLike
+
+from fusion_jax.errors import UserError, suggest
+from fusion_jax.photonics.chip import Chip
+from fusion_jax.photonics.realisation import RealisedLayer
+from fusion_jax.photonics.spec import ChipSpec
+
+_NOISE = ("shot_noise", "thermal_noise")
+# The slope of a square root is infinite at 0.
+_LEAST_VARIANCE = 1e-30
+
+
+def detect(
+    layer: RealisedLayer,
+    x: jax.Array,
+    spec: ChipSpec,
+    key: jax.Array | None = None,
+    full_scale: ArrayLike | None = None,
+) -> jax.Array:
+    """The outputs (..., out_size) that the chip reports for real inputs (..., in_size).
+
+    Each input vector is scaled to fill the modulators' range, and its outputs are scaled back.
+    `full_scale` is the largest |y| / max|x| that the ADC can report; None takes it from this
+    batch. `key` draws the detector noise, and is needed only if the spec has some.
+    """
+    chex.assert_axis_dimension(x, -1, layer.transfer.shape[-1])
+    x, peak = _modulate(x, spec)
+
+    def through(matrix: jax.Array) -> jax.Array:
+        return jnp.matmul(x, matrix.T, precision=jax.lax.Precision.HIGHEST)
+
+    reading = through(layer.transfer.real)
+    if spec.has(*_NOISE):
+        unit = _nonzero(peak)
+        power = (reading / unit) ** 2 + (through(layer.transfer.imag) / unit) ** 2
+        reading += peak * _detector_noise(key, power + 1, spec)
+    y = layer.gain * reading
+    if not spec.has("adc_bits"):
+        return y
+    if full_scale is None:
+        full_scale = jax.lax.stop_gradient(jnp.max(jnp.abs(y) / _nonzero(peak), initial=0.0))
+    return quantise(y, spec.adc_bits, full_scale * peak)
+
+
+def homodyne_product(
+    factors: Sequence[jax.Array],
+    chip: Chip | None = None,
+    name: str = "",
+    key: jax.Array | None = None,
+) -> jax.Array:
+    """The element-wise product of factors (..., width), by a cascade of balanced detectors.
+
+    Each detector beats the product so far against the next factor, u' = u z cos(d) + n, and its
+    current drives the next modulator. One ADC reads the last, over the whole range of ±1. Without
+    a chip the product is exact, and a lone factor never leaves the electronics.
+    """
+    if not factors:
+        raise UserError(f"Product {name} has no factors: give at least one.")
+    chex.assert_equal_shape(factors)
+    if chip is None or len(factors) == 1:
+        return jnp.prod(jnp.stack(factors), axis=0)
+    spec, errors = chip.spec, _oscillator_errors(chip, name, len(factors), factors[0].shape[-1])
+    product, peak = _modulate(factors[0], spec)
+    for stage, factor in enumerate(factors[1:]):
+        factor, factor_peak = _modulate(factor, spec)
+        power = (product / _nonzero(peak)) ** 2 + (factor / _nonzero(factor_peak)) ** 2
+        product = product * factor * jnp.broadcast_to(jnp.cos(errors[stage]), factor.shape)
+        peak = peak * factor_peak
+        if spec.has(*_NOISE):
+            stage_key = None if key is None else jax.random.fold_in(key, stage)
+            product += peak * _detector_noise(stage_key, power, spec)
+    return quantise(product, spec.adc_bits, peak) if spec.has("adc_bits") else product
+
+
+def quantise(x: jax.Array, bits: ArrayLike, limit: ArrayLike = 1.0) -> jax.Array:
+    """Round to 2^bits − 1 even levels from −limit to limit, 0 among them. 0 bits change nothing.
+
+    Gradients pass straight through, except where the converter saturates.
+    """
+    top = jnp.maximum(2.0 ** (jnp.asarray(bits) - 1) - 1, 1)
+    step = jnp.asarray(limit) / top
+    level = jnp.round(x / _nonzero(step))
+    rounded = x + jax.lax.stop_gradient(level * step - x)
+    converted = jnp.where(jnp.abs(level) > top, jnp.sign(x) * limit, rounded)
+    return jnp.where(jnp.asarray(bits) > 0, converted, x)
+
+
+def _modulate(x: jax.Array, spec: ChipSpec) -> tuple[jax.Array, jax.Array]:
+    """What the DACs make of x, and each vector's max|x|, which the modulators send as 1.
+
+    Values stay in the caller's units, so that a vector of zeros keeps its true gradient.
+    """
+    peak = jnp.max(jnp.abs(x), axis=-1, keepdims=True)
+    return quantise(x, spec.dac_bits, peak) if spec.has("dac_bits") else x, peak
+
+
+def _detector_noise(key: jax.Array | None, power: jax.Array, spec: ChipSpec) -> jax.Array:
+    """The noise on readings, given the power of both beams as a multiple of the launch power."""
+    if key is None:
+        raise UserError("This chip has shot_noise or thermal_noise: pass a key to draw it.")
+    variance = spec.shot_variance * power + spec.thermal_variance
+    return jnp.sqrt(variance + _LEAST_VARIANCE) * jax.random.normal(key, power.shape, power.dtype)
+
+
+def _oscillator_errors(chip: Chip, name: str, factors: int, width: int) -> jax.Array:
+    if name not in chip.products:
+        mend = suggest(name, chip.products) if chip.products else "list it in sample_chip."
+        raise UserError(f"The chip has no product {name!r}: {mend}")
+    if chip.products[name].shape != (factors - 1, width):
+        raise UserError(
+            f"The chip's product {name} was not built for {factors} factors of width {width}: "
+            f"give sample_chip ({factors}, {width}) for it."
+        )
+    return chip.products[name]
+
+
+def _nonzero(scale: jax.Array) -> jax.Array:
+    """A divisor for values that are 0 wherever it is. Its square must not underflow, either."""
+    return jnp.where(scale > 1e-18, scale, 1.0)

@@ -1,0 +1,107 @@
+"""From the phases that a model asks for to those that its shifters hold."""
+
+import math
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from fusion_jax.errors import UserError, suggest
+from fusion_jax.photonics.bank import Bank, bank_of
+from fusion_jax.photonics.chip import Chip, device_count
+from fusion_jax.photonics.circuit import SHIFTER, Circuit
+from fusion_jax.photonics.correction import correct_devices
+from fusion_jax.photonics.layers import LayerPhases, layers_in_order, phase_vector
+from fusion_jax.photonics.spec import ChipSpec
+from fusion_jax.photonics.tonn import core_plans
+from fusion_jax.tensor_train import TTShape
+
+Trims = dict[str, jax.Array]
+"""For each layer, (2, devices) radians to add to θ and φ, ordered like its `LayerErrors`."""
+
+# Real cores put many a φ exactly on 0. Moving the cut just below it keeps rounding errors from
+# turning those into 2π, which crosstalk and dispersion would feel.
+_CUT_RAD = 1e-3
+
+
+class Devices(NamedTuple):
+    """Every lit device of some layers on a chip. The arrays are (2, devices)."""
+
+    bank: Bank
+    requested: jax.Array
+    coupler_rad: jax.Array
+    phase_rad: jax.Array
+
+
+def request_phases(
+    phases: Mapping[str, LayerPhases],
+    shapes: Mapping[str, TTShape],
+    chip: Chip,
+    correct: bool = False,
+    trims: Trims | None = None,
+) -> Devices:
+    """The θ and φ to ask of each copy's devices: the layer's own, corrected, then trimmed."""
+    errors = [chip.layer_errors(name, shape) for name, shape in shapes.items()]
+    couplers = jnp.concatenate([layer.coupler_rad for layer in errors], 1)
+    bank = bank_of(tuple(plan for shape in shapes.values() for plan in core_plans(shape)))
+    theta, phi = bank.settings(phase_vector(layers_in_order(phases, shapes)))
+    if correct:
+        theta, phi = correct_devices(bank.circuit, theta, phi, *couplers)
+    if trims is not None:
+        _check_trims(trims, shapes)
+        trim = jnp.concatenate([trims[name] for name in shapes], 1)
+        theta, phi = theta + jnp.where(bank.circuit.kind == SHIFTER, 0.0, trim[0]), phi + trim[1]
+    offsets = jnp.concatenate([layer.phase_rad for layer in errors], 1)
+    return Devices(bank, jnp.stack([theta, phi]), couplers, offsets)
+
+
+def _check_trims(trims: Trims, shapes: Mapping[str, TTShape]) -> None:
+    for name, shape in shapes.items():
+        if name not in trims:
+            raise UserError(f"The trims have no layer {name}: {suggest(name, trims)}")
+        if trims[name].shape != (2, device_count(shape)):
+            raise UserError(
+                f"The trims of layer {name} have shape {trims[name].shape}: "
+                f"give (2, {device_count(shape)})."
+            )
+
+
+def split_by_layer(values: jax.Array, shapes: Mapping[str, TTShape]) -> Trims:
+    """Cut (2, devices) of all layers into each layer's part."""
+    stops = np.cumsum([device_count(shape) for shape in shapes.values()])
+    return dict(zip(shapes, jnp.split(values, stops[:-1], axis=1), strict=True))
+
+
+def drive_phases(requested: jax.Array, spec: ChipSpec) -> jax.Array:
+    """What the drivers put out: each phase wrapped to one turn, and rounded to `phase_bits`."""
+    driven = wrap(requested)
+    return wrap(round_phases(driven, spec)) if spec.has("phase_bits") else driven
+
+
+def held_phases(devices: Devices, spec: ChipSpec) -> jax.Array:
+    """The phases that the light meets: those driven, plus crosstalk, plus each shifter's offset."""
+    held = drive_phases(devices.requested, spec)
+    if spec.has("crosstalk"):
+        held += spec.crosstalk * _sum_of_neighbours(devices.bank.circuit, held)
+    return held + devices.phase_rad
+
+
+def wrap(phase: jax.Array) -> jax.Array:
+    return phase - math.tau * jnp.floor((phase + _CUT_RAD) / math.tau)
+
+
+def round_phases(phase: jax.Array, spec: ChipSpec) -> jax.Array:
+    """The nearest multiple of 2π / 2^bits. Gradients pass straight through."""
+    step = math.tau / 2.0**spec.phase_bits
+    error = jnp.where(spec.phase_bits > 0, step * jnp.round(phase / step) - phase, 0.0)
+    return phase + jax.lax.stop_gradient(error)
+
+
+def _sum_of_neighbours(circuit: Circuit, phases: jax.Array) -> jax.Array:
+    # In light order, the neighbours in a column are neighbours in the list.
+    adjacent = (np.diff(circuit.stage) == 0)[None]
+    above = jnp.pad(jnp.where(adjacent, phases[:, :-1], 0.0), ((0, 0), (1, 0)))
+    below = jnp.pad(jnp.where(adjacent, phases[:, 1:], 0.0), ((0, 0), (0, 1)))
+    return above + below

@@ -1,0 +1,127 @@
+"""Layers as the light crosses them on one chip, each folded into a transfer matrix."""
+
+import dataclasses
+import functools
+import itertools
+from collections.abc import Mapping
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from fusion_jax.photonics.chip import Chip
+from fusion_jax.photonics.layers import LayerPhases, ideal_cores, layers_in_order
+from fusion_jax.photonics.mzi import field_gain, phasor
+from fusion_jax.photonics.programming import Devices, Trims, held_phases, request_phases
+from fusion_jax.photonics.spec import ChipSpec
+from fusion_jax.photonics.tonn import fold_layer, layer_stages, layer_wavelengths
+from fusion_jax.tensor_train import TTShape, to_matrix
+
+# Noise has long drowned the signal by here, and more loss would overflow single precision.
+_DARKNESS_DB = 200.0
+# Lets a layer of zeros calibrate, to a rotation of 0 and a finite gain.
+_LEAST_POWER = 1e-18
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class RealisedLayer:
+    """A calibrated layer. Without noise or converters, it computes `matrix @ x`."""
+
+    transfer: jax.Array
+    """Complex (out_size, in_size): the fields at the detectors, against their oscillators."""
+    gain: jax.Array
+    """The electronic gain after detection. It makes up for the loss, too."""
+    oscillator_rad: jax.Array
+    """The rotation that calibration gave the local oscillator. `transfer` includes it."""
+
+    @property
+    def matrix(self) -> jax.Array:
+        return self.gain * self.transfer.real
+
+
+def realise_layers(
+    phases: Mapping[str, LayerPhases],
+    shapes: Mapping[str, TTShape],
+    chip: Chip,
+    *,
+    correct: bool = False,
+    trims: Trims | None = None,
+) -> dict[str, RealisedLayer]:
+    """Program each layer on the chip, send light through every copy and channel, and calibrate.
+
+    `correct` applies local error correction to each copy, and `trims` (from `tune_chip`) are added
+    after it. Gradients reach the phases, the trims and the chip; rounding passes them unchanged.
+    """
+    layers = dict(zip(shapes, layers_in_order(phases, shapes), strict=True))
+    realised = _realise(layers, chip, trims, tuple(sorted(shapes.items())), correct)
+    return {name: realised[name] for name in shapes}
+
+
+def simulation_groups(shapes: Mapping[str, TTShape], spec: ChipSpec) -> list[dict[str, TTShape]]:
+    """The layers that are simulated together. Those on one wavelength skip the channel axis."""
+    groups: dict[bool, dict[str, TTShape]] = {}
+    for name, shape in shapes.items():
+        disperses = spec.has("channel_spacing_nm") and layer_wavelengths(shape) > 1
+        groups.setdefault(disperses, {})[name] = shape
+    return list(groups.values())
+
+
+@functools.partial(jax.jit, static_argnames=("layers", "correct"))
+def _realise(
+    phases: dict[str, LayerPhases],
+    chip: Chip,
+    trims: Trims | None,
+    layers: tuple[tuple[str, TTShape], ...],
+    correct: bool,
+) -> dict[str, RealisedLayer]:
+    shapes = dict(layers)
+    without_gain = {name: {**layer, "log_gain": jnp.zeros(())} for name, layer in phases.items()}
+    targets = ideal_cores(without_gain, shapes)
+    realised = {}
+    for group in simulation_groups(shapes, chip.spec):
+        devices = request_phases(phases, group, chip, correct, trims)
+        cores = iter(_core_matrices(devices, chip.spec))
+        for name, shape in group.items():
+            transfer = fold_layer(shape, list(itertools.islice(cores, len(shape.core_shapes))))
+            rotation, scale = _calibrate(transfer, to_matrix(targets[name]))
+            loss_db = jnp.minimum(layer_stages(shape) * chip.spec.mzi_loss_db, _DARKNESS_DB)
+            survives = field_gain(loss_db)
+            # Each detector's own phase error comes after the calibration, which cannot undo it.
+            detectors = survives * phasor(rotation + chip.layers[name].oscillator_rad)
+            gain = jnp.exp(phases[name]["log_gain"]) * scale / survives
+            realised[name] = RealisedLayer(detectors[:, None] * transfer, gain, rotation)
+    return realised
+
+
+def _core_matrices(devices: Devices, spec: ChipSpec) -> list[jax.Array]:
+    """Each core's lossless matrices (channels, copies, rows, columns).
+
+    Off the centre of its comb by Δλ, every phase shrinks by Δλ/λ0 and every coupler's angle moves
+    by slope · Δλ.
+    """
+    bank, held = devices.bank, held_phases(devices, spec)
+    channels = [plan.channels for plan in bank.plans]
+    if not spec.has("channel_spacing_nm") or max(channels) == 1:
+        return [core[None] for core in bank.matrices(*held, *devices.coupler_rad)]
+    centre = (np.repeat(channels, bank.device_counts)[None] - 1) / 2
+
+    def on_channel(channel: jax.Array) -> list[jax.Array]:
+        detuning_nm = spec.channel_spacing_nm * (channel - centre)
+        couplers = devices.coupler_rad + spec.coupler_slope_rad_per_nm * detuning_nm
+        return bank.matrices(*(held * (1 - detuning_nm / spec.wavelength_nm)), *couplers)
+
+    cores = jax.vmap(on_channel)(jnp.arange(max(channels)))
+    return [core[:count] for core, count in zip(cores, channels, strict=True)]
+
+
+def _calibrate(transfer: jax.Array, target: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """The oscillator's rotation α = −arg Σ Z·W̄, and the scale ‖Re W‖ / ‖Re(exp(iα) Z)‖.
+
+    W is the ideal complex matrix. Cores trained as phases give it an imaginary part, and aligning
+    with Re W alone would rotate even an ideal chip.
+    """
+    rotation = -jnp.angle(jnp.sum(transfer * target.conj()) + _LEAST_POWER)
+    wanted = jnp.sum(target.real**2)
+    found = jnp.sum((phasor(rotation) * transfer).real ** 2)
+    return rotation, jnp.sqrt((wanted + _LEAST_POWER) / (found + _LEAST_POWER))
