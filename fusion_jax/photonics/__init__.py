@@ -2,8 +2,17 @@
 
 from fusion_jax.photonics.chip import Chip, LayerErrors, device_count, sample_chip
 from fusion_jax.photonics.correction import correct_mesh
+from fusion_jax.photonics.cost import (
+    ChipCost,
+    LayerCost,
+    LayerUse,
+    ProductCost,
+    ProductUse,
+    chip_cost,
+)
 from fusion_jax.photonics.decomposition import clements_decompose, reck_decompose
 from fusion_jax.photonics.detection import detect, homodyne_product, quantise
+from fusion_jax.photonics.devices import DeviceFigures, Figure
 from fusion_jax.photonics.layers import (
     LayerPhases,
     ideal_cores,
@@ -13,22 +22,36 @@ from fusion_jax.photonics.layers import (
 )
 from fusion_jax.photonics.mesh import Mesh, apply_mesh, mesh_unitary, mzi_positions
 from fusion_jax.photonics.mzi import mzi_matrix
+from fusion_jax.photonics.phase_file import LayerSettings, PhaseRow, PhaseTable, phase_table
 from fusion_jax.photonics.programming import Trims
 from fusion_jax.photonics.realisation import RealisedLayer, realise_layers
+from fusion_jax.photonics.simulation import SimulationSize, simulation_size
 from fusion_jax.photonics.spec import PRESETS, ChipSpec
 from fusion_jax.photonics.tonn import CorePlan, core_plans
 
 __all__ = [
     "PRESETS",
     "Chip",
+    "ChipCost",
     "ChipSpec",
     "CorePlan",
+    "DeviceFigures",
+    "Figure",
+    "LayerCost",
     "LayerErrors",
     "LayerPhases",
+    "LayerSettings",
+    "LayerUse",
     "Mesh",
+    "PhaseRow",
+    "PhaseTable",
+    "ProductCost",
+    "ProductUse",
     "RealisedLayer",
+    "SimulationSize",
     "Trims",
     "apply_mesh",
+    "chip_cost",
     "clements_decompose",
     "core_plans",
     "correct_mesh",
@@ -41,9 +64,11 @@ __all__ = [
     "mzi_matrix",
     "mzi_positions",
     "phase_count",
+    "phase_table",
     "program_layers",
     "quantise",
     "realise_layers",
     "reck_decompose",
     "sample_chip",
+    "simulation_size",
 ]

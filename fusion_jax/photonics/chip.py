@@ -58,6 +58,13 @@ def device_count(shape: TTShape) -> int:
     return sum(len(core_circuit(p.rows, p.columns).lit) * p.copies for p in core_plans(shape))
 
 
+def check_product(name: str, factors: int, width: int) -> None:
+    if factors < 1 or width < 1:
+        raise UserError(
+            f"Product {name} has {factors} factors of width {width}: both must be 1 or more."
+        )
+
+
 def sample_chip(
     key: jax.Array,
     spec: ChipSpec,
@@ -69,10 +76,7 @@ def sample_chip(
     One key gives the same pattern of errors under any spec, only scaled, so sweeps are smooth.
     """
     for name, (factors, width) in products.items():
-        if factors < 1 or width < 1:
-            raise UserError(
-                f"Product {name} has {factors} factors of width {width}: both must be 1 or more."
-            )
+        check_product(name, factors, width)
     detectors = tuple((name, (count - 1, width)) for name, (count, width) in products.items())
     layers, oscillators = _draw(key, spec, tuple(sorted(shapes.items())), tuple(sorted(detectors)))
     return Chip(spec, layers, oscillators)

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fusion_jax.photonics.circuit import ATTENUATOR, MZI, SHIFTER, Circuit, column_of, in_series
-from fusion_jax.photonics.mesh import mesh_circuit
+from fusion_jax.photonics.mesh import mesh_circuit, mesh_mzis
 
 
 class CoreCircuit(NamedTuple):
@@ -52,7 +52,7 @@ def core_circuit(rows: int, columns: int) -> CoreCircuit:
 
 def core_mzis(rows: int, columns: int) -> int:
     """The MZIs of both meshes, and the attenuators."""
-    return rows * (rows - 1) // 2 + columns * (columns - 1) // 2 + min(rows, columns)
+    return mesh_mzis(rows) + mesh_mzis(columns) + min(rows, columns)
 
 
 def core_stages(rows: int, columns: int) -> int:

@@ -41,6 +41,10 @@ class Mesh:
         return self.screen.shape[-1]
 
 
+def mesh_mzis(size: int) -> int:
+    return size * (size - 1) // 2
+
+
 def mesh_columns(size: int, topology: Topology = "clements") -> int:
     """How many columns of MZIs the light crosses."""
     columns = {"clements": size, "reck": max(2 * size - 3, 0)}
@@ -98,7 +102,7 @@ def mesh_unitary(
 def mesh_devices(mesh: Mesh, coupler_a: ArrayLike, coupler_b: ArrayLike) -> list[jax.Array]:
     """θ, φ and both coupler errors for each device of `mesh_circuit`, with equal batch axes."""
     for phases in (mesh.theta, mesh.phi):
-        chex.assert_axis_dimension(phases, -1, mesh.size * (mesh.size - 1) // 2)
+        chex.assert_axis_dimension(phases, -1, mesh_mzis(mesh.size))
     per_mzi = jnp.broadcast_arrays(mesh.theta, mesh.phi, coupler_a, coupler_b)
     batch = jnp.broadcast_shapes(per_mzi[0].shape[:-1], mesh.screen.shape[:-1])
     blank = jnp.zeros_like(mesh.screen)

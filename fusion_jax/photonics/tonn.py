@@ -52,6 +52,13 @@ def layer_stages(shape: TTShape) -> int:
     return sum(core_stages(plan.rows, plan.columns) for plan in core_plans(shape))
 
 
+def swapped_channels(shape: TTShape) -> int:
+    """The signals that cross between the halves, where space and wavelength exchange roles."""
+    cut = len(shape.in_modes) // 2
+    crossing = math.prod(shape.in_modes[:cut]) * shape.ranks[cut] * math.prod(shape.out_modes[cut:])
+    return crossing if cut else 0
+
+
 def fold_layer(shape: TTShape, cores: Sequence[jax.Array]) -> jax.Array:
     """The layer's complex (out_size, in_size) matrix, when every copy and channel may differ.
 

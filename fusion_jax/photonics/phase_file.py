@@ -1,0 +1,120 @@
+"""The phases to program, as a table that a lab can load without this library."""
+
+import csv
+import dataclasses
+import json
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from fusion_jax.photonics.chip import Chip, sample_chip
+from fusion_jax.photonics.circuit import SHIFTER
+from fusion_jax.photonics.core import core_circuit
+from fusion_jax.photonics.layers import LayerPhases
+from fusion_jax.photonics.programming import Trims, drive_phases, request_phases, split_by_layer
+from fusion_jax.photonics.realisation import realise_layers
+from fusion_jax.photonics.spec import ChipSpec
+from fusion_jax.photonics.tonn import core_plans
+from fusion_jax.tensor_train import TTShape
+
+
+class PhaseRow(NamedTuple):
+    """One MZI, attenuator or screen phase, in radians. A screen's phase is `phi`, with no θ."""
+
+    layer: str
+    core: int
+    copy: int
+    mesh: str
+    """In light order: input, input_screen, attenuator, output, output_screen."""
+    column: int
+    row: int
+    """The upper of an MZI's two modes, or the only mode of any other device."""
+    theta: float | None
+    phi: float
+
+
+@dataclasses.dataclass(frozen=True)
+class LayerSettings:
+    """A layer's wiring, and its electronics: y = gain · Re(exp(i · oscillator_rad) · field)."""
+
+    in_modes: tuple[int, ...]
+    out_modes: tuple[int, ...]
+    ranks: tuple[int, ...]
+    gain: float
+    oscillator_rad: float
+
+
+@dataclasses.dataclass(frozen=True)
+class PhaseTable:
+    rows: list[PhaseRow]
+    layers: dict[str, LayerSettings]
+
+    def write(self, folder: str | Path) -> None:
+        """Write `phases.csv` and `layers.json`."""
+        folder = Path(folder)
+        folder.mkdir(parents=True, exist_ok=True)
+        with (folder / "phases.csv").open("w", newline="", encoding="utf-8") as file:
+            csv.writer(file, lineterminator="\n").writerows([PhaseRow._fields, *self.rows])
+        layers = {name: dataclasses.asdict(layer) for name, layer in self.layers.items()}
+        (folder / "layers.json").write_text(json.dumps(layers, indent=2) + "\n", encoding="utf-8")
+
+
+def phase_table(
+    phases: Mapping[str, LayerPhases],
+    shapes: Mapping[str, TTShape],
+    chip: Chip | None = None,
+    correct: bool = False,
+    trims: Trims | None = None,
+) -> PhaseTable:
+    """The setting of every device as built, copy by copy. Devices that no light crosses get 0.
+
+    With a chip, these are the phases to drive on it: corrected and trimmed if asked, and rounded
+    to its bits. The gain and the oscillator's phase are then those of its calibration.
+    """
+    if not shapes:
+        return PhaseTable([], {})
+    electronics: dict[str, tuple[Any, Any]]
+    if chip is None:
+        chip = sample_chip(jax.random.key(0), ChipSpec(), shapes)
+        electronics = {name: (np.exp(phases[name]["log_gain"]), 0.0) for name in shapes}
+    else:
+        realised = realise_layers(phases, shapes, chip, correct=correct, trims=trims)
+        electronics = {name: (layer.gain, layer.oscillator_rad) for name, layer in realised.items()}
+
+    @jax.jit
+    def drive(phases: Mapping[str, LayerPhases], chip: Chip, trims: Trims | None) -> Trims:
+        requested = request_phases(phases, shapes, chip, correct, trims).requested
+        return split_by_layer(drive_phases(requested, chip.spec), shapes)
+
+    driven = jax.device_get(drive(phases, chip, trims))
+    return PhaseTable(
+        [row for name, shape in shapes.items() for row in _layer_rows(name, shape, driven[name])],
+        {
+            name: LayerSettings(s.in_modes, s.out_modes, s.ranks, *map(float, electronics[name]))
+            for name, s in shapes.items()
+        },
+    )
+
+
+def _layer_rows(name: str, shape: TTShape, driven: np.ndarray) -> Iterator[PhaseRow]:
+    # Seven decimals keep all that single precision holds.
+    lit_devices = iter(driven.T.astype(float).round(7).tolist())
+    for k, plan in enumerate(core_plans(shape)):
+        built, is_lit, _ = core_circuit(plan.rows, plan.columns)
+        places = [
+            *(("input", column) for column in range(plan.columns)),
+            ("input_screen", 0),
+            ("attenuator", 0),
+            *(("output", column) for column in range(plan.rows)),
+            ("output_screen", 0),
+        ]
+        devices = np.stack([built.kind, built.stage, built.mode, is_lit], 1).tolist()
+        for copy in range(plan.copies):
+            for kind, stage, mode, lit in devices:
+                theta, phi = next(lit_devices) if lit else (0.0, 0.0)
+                mesh, column = places[stage]
+                theta = None if kind == SHIFTER else theta
+                yield PhaseRow(name, k, copy, mesh, column, mode, theta, phi)

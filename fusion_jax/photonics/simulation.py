@@ -1,0 +1,59 @@
+"""How large a chip is to simulate, worked out from its shapes before anything is built."""
+
+import dataclasses
+from collections.abc import Mapping
+
+from fusion_jax.photonics.bank import scan_work, size_classes
+from fusion_jax.photonics.core import core_mzis
+from fusion_jax.photonics.realisation import simulation_groups
+from fusion_jax.photonics.spec import ChipSpec
+from fusion_jax.photonics.tonn import core_plans
+from fusion_jax.tensor_train import TTShape
+
+# Rates fitted to `realise_layers` and `program_layers` on two CPU cores.
+_SECONDS_PER_UPDATE = 5e-10
+_SECONDS_PER_DEVICE = 1e-7
+_SECONDS_PER_NULLING = 2.5e-5
+_BYTES_PER_DEVICE = 100
+_BYTES_PER_FIELD = 8
+
+
+@dataclasses.dataclass(frozen=True)
+class SimulationSize:
+    """Estimates for one chip on a small CPU, good to a factor of about three."""
+
+    seconds: float
+    """One call of `realise_layers`, once compiled. Its gradient takes about three times as long."""
+    memory_bytes: int
+    gradient_memory_bytes: int
+    programming_seconds: float
+    """One call of `program_layers`."""
+
+
+def simulation_size(shapes: Mapping[str, TTShape], spec: ChipSpec) -> SimulationSize:
+    """The time and memory that these layers need. It allocates nothing, whatever their size."""
+    # Calibration simulates one ideal copy of each core as well.
+    cores = [plan for shape in shapes.values() for plan in core_plans(shape)]
+    passes = [([plan._replace(copies=1) for plan in cores], 1)]
+    for group in simulation_groups(shapes, spec):
+        plans = [plan for shape in group.values() for plan in core_plans(shape)]
+        disperses = spec.has("channel_spacing_nm")
+        passes.append((plans, max(plan.channels for plan in plans) if disperses else 1))
+    updates = devices = 0
+    for plans, channels in passes:
+        classes = [[plans[k] for k in members] for members in size_classes(plans)]
+        updates += channels * sum(map(scan_work, classes))
+        devices += channels * sum(
+            plan.copies * core_mzis(plan.rows, plan.columns) for plan in plans
+        )
+    entries = sum(s.in_size * s.out_size * (max(s.ranks) + 2) for s in shapes.values())
+    memory = _BYTES_PER_DEVICE * devices + _BYTES_PER_FIELD * entries
+    sizes = {size for plan in cores for size in (plan.rows, plan.columns)}
+    return SimulationSize(
+        seconds=_SECONDS_PER_UPDATE * (updates + entries) + _SECONDS_PER_DEVICE * devices,
+        memory_bytes=memory,
+        # The backward pass keeps the fields of every stage.
+        gradient_memory_bytes=4 * memory + _BYTES_PER_FIELD * updates,
+        # Each nulling step mixes two rows, which outweighs its overhead from 2,000 modes or so.
+        programming_seconds=_SECONDS_PER_NULLING * sum(n * n / 2 * (1 + n / 2000) for n in sizes),
+    )
