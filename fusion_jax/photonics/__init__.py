@@ -28,9 +28,11 @@ from fusion_jax.photonics.realisation import RealisedLayer, realise_layers
 from fusion_jax.photonics.simulation import SimulationSize, simulation_size
 from fusion_jax.photonics.spec import PRESETS, ChipSpec
 from fusion_jax.photonics.tonn import CorePlan, core_plans
+from fusion_jax.photonics.tuning import BlackBox, black_box, tune_black_box, tune_chip
 
 __all__ = [
     "PRESETS",
+    "BlackBox",
     "Chip",
     "ChipCost",
     "ChipSpec",
@@ -51,6 +53,7 @@ __all__ = [
     "SimulationSize",
     "Trims",
     "apply_mesh",
+    "black_box",
     "chip_cost",
     "clements_decompose",
     "core_plans",
@@ -71,4 +74,6 @@ __all__ = [
     "reck_decompose",
     "sample_chip",
     "simulation_size",
+    "tune_black_box",
+    "tune_chip",
 ]
