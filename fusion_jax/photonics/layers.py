@@ -76,7 +76,7 @@ def ideal_matrices(
     phases: Mapping[str, LayerPhases], shapes: Mapping[str, TTShape]
 ) -> dict[str, jax.Array]:
     """The real (out_size, in_size) matrix of each layer: coherent detection keeps Re(field)."""
-    return {name: to_matrix(cores).real for name, cores in ideal_cores(phases, shapes).items()}
+    return dict(zip(shapes, _detected(list(ideal_cores(phases, shapes).values())), strict=True))
 
 
 def layers_in_order(
@@ -111,6 +111,11 @@ def _ideal_cores(layers: list[LayerPhases], shapes: tuple[TTShape, ...]) -> list
         share = jnp.exp(layer["log_gain"] / len(shape.core_shapes))
         cores.append([share * next(matrices).reshape(core) for core in shape.core_shapes])
     return cores
+
+
+@jax.jit
+def _detected(layers: list[list[jax.Array]]) -> list[jax.Array]:
+    return [to_matrix(cores).real for cores in layers]
 
 
 def _core_matrix(name: str, core: ArrayLike) -> np.ndarray:
