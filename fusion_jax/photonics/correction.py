@@ -17,6 +17,9 @@ from fusion_jax.photonics.mesh import Mesh, mesh_circuit, mesh_devices
 
 # Keeps the square roots, and the angles taken from them, differentiable where an MZI saturates.
 _LEAST_POWER = 1e-14
+# θ' has infinite slope at the edge of saturation, and among thousands of MZIs one is often close
+# enough to swamp a training step. Within this share of the edge, the gradient is cut.
+_EDGE = 1e-3
 
 
 @jax.jit
@@ -43,8 +46,8 @@ def correct_devices(
 
     # sin(θ'/2) and cos(θ'/2), up to a common factor that no angle below depends on.
     sin_sum, sin_difference = jnp.sin(a + b), jnp.sin(a - b)
-    bar = jnp.sqrt(jnp.maximum(jnp.sin(theta / 2) ** 2 - sin_sum**2, _LEAST_POWER))
-    cross = jnp.sqrt(jnp.maximum(jnp.cos(theta / 2) ** 2 - sin_difference**2, _LEAST_POWER))
+    bar = _amplitude_above(jnp.sin(theta / 2), sin_sum)
+    cross = _amplitude_above(jnp.cos(theta / 2), sin_difference)
     corrected = 2 * jnp.arctan2(bar, cross)
     bar_phase = jnp.arctan2(sin_sum * cross, jnp.cos(a - b) * bar)
     cross_phase = jnp.arctan2(sin_difference * bar, jnp.cos(a + b) * cross)
@@ -59,3 +62,10 @@ def correct_devices(
     # Nothing after an attenuator could absorb its output's phase, so its own φ does.
     shift += jnp.where(kind == MZI, bottom, 0.0) - jnp.where(kind == ATTENUATOR, top_step, 0.0)
     return jnp.where(kind == SHIFTER, 0.0, corrected), phi + shift - top
+
+
+def _amplitude_above(wanted: jax.Array, leak: jax.Array) -> jax.Array:
+    """sqrt(wanted² − leak²), or next to 0 where the couplers leak more than is wanted."""
+    power = wanted**2 - leak**2
+    amplitude = jnp.sqrt(jnp.maximum(power, _LEAST_POWER))
+    return jnp.where(power > _EDGE * leak**2, amplitude, jax.lax.stop_gradient(amplitude))

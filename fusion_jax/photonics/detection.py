@@ -101,8 +101,21 @@ def _modulate(x: jax.Array, spec: ChipSpec) -> tuple[jax.Array, jax.Array]:
 
     Values stay in the caller's units, so that a vector of zeros keeps its true gradient.
     """
-    peak = jnp.max(jnp.abs(x), axis=-1, keepdims=True)
+    peak = _largest(jnp.abs(x))
     return quantise(x, spec.dac_bits, peak) if spec.has("dac_bits") else x, peak
+
+
+def _largest(x: jax.Array) -> jax.Array:
+    """The maximum of non-negative x along the last axis, which is kept.
+
+    The gradient of `jnp.max` divides by how many entries equal the maximum. That is none if the
+    compiler recomputes x with different rounding, as it may when x is a fused multiply-add.
+    """
+    fixed = jax.lax.stop_gradient(x)
+    largest = fixed.max(-1, keepdims=True)
+    at_top = fixed >= largest * (1 - 1e-6)
+    slope = jnp.where(at_top, x - fixed, 0.0).sum(-1, keepdims=True)
+    return largest + slope / jnp.maximum(at_top.sum(-1, keepdims=True), 1)
 
 
 def _detector_noise(key: jax.Array | None, power: jax.Array, spec: ChipSpec) -> jax.Array:

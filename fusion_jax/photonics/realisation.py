@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import itertools
 from collections.abc import Mapping
 
 import jax
@@ -53,6 +52,8 @@ def realise_layers(
     `correct` applies local error correction to each copy, and `trims` (from `tune_chip`) are added
     after it. Gradients reach the phases, the trims and the chip; rounding passes them unchanged.
     """
+    if not shapes:
+        return {}
     layers = dict(zip(shapes, layers_in_order(phases, shapes), strict=True))
     realised = _realise(layers, chip, trims, tuple(sorted(shapes.items())), correct)
     return {name: realised[name] for name in shapes}
@@ -78,20 +79,31 @@ def _realise(
     shapes = dict(layers)
     without_gain = {name: {**layer, "log_gain": jnp.zeros(())} for name, layer in phases.items()}
     targets = ideal_cores(without_gain, shapes)
-    realised = {}
+    transfers = {}
     for group in simulation_groups(shapes, chip.spec):
         devices = request_phases(phases, group, chip, correct, trims)
         cores = iter(_core_matrices(devices, chip.spec))
         for name, shape in group.items():
-            transfer = fold_layer(shape, list(itertools.islice(cores, len(shape.core_shapes))))
-            rotation, scale = _calibrate(transfer, to_matrix(targets[name]))
-            loss_db = jnp.minimum(layer_stages(shape) * chip.spec.mzi_loss_db, _DARKNESS_DB)
-            survives = field_gain(loss_db)
-            # Each detector's own phase error comes after the calibration, which cannot undo it.
-            detectors = survives * phasor(rotation + chip.layers[name].oscillator_rad)
-            gain = jnp.exp(phases[name]["log_gain"]) * scale / survives
-            realised[name] = RealisedLayer(detectors[:, None] * transfer, gain, rotation)
-    return realised
+            transfers[name] = fold_layer(shape, [next(cores) for _ in shape.core_shapes])
+
+    # The layers' scalars share vectors, so that each formula compiles once.
+    rotations, scales = _calibrate([(transfers[n], to_matrix(targets[n])) for n in shapes])
+    stages = np.array([layer_stages(shape) for shape in shapes.values()])
+    survives = field_gain(jnp.minimum(stages * chip.spec.mzi_loss_db, _DARKNESS_DB))
+    gains = jnp.exp(jnp.stack([phases[name]["log_gain"] for name in shapes])) * scales / survives
+    # Each detector's own phase error comes after the calibration, which cannot undo it.
+    outputs = [shape.out_size for shape in shapes.values()]
+    owner = np.repeat(np.arange(len(shapes)), outputs)
+    errors = jnp.concatenate([chip.layers[name].oscillator_rad for name in shapes])
+    detectors = jnp.split(
+        survives[owner] * phasor(rotations[owner] + errors), np.cumsum(outputs)[:-1]
+    )
+    return {
+        name: RealisedLayer(factors[:, None] * transfers[name], gain, rotation)
+        for name, factors, gain, rotation in zip(
+            shapes, detectors, jnp.unstack(gains), jnp.unstack(rotations), strict=True
+        )
+    }
 
 
 def _core_matrices(devices: Devices, spec: ChipSpec) -> list[jax.Array]:
@@ -115,13 +127,16 @@ def _core_matrices(devices: Devices, spec: ChipSpec) -> list[jax.Array]:
     return [core[:count] for core, count in zip(cores, channels, strict=True)]
 
 
-def _calibrate(transfer: jax.Array, target: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """The oscillator's rotation α = −arg Σ Z·W̄, and the scale ‖Re W‖ / ‖Re(exp(iα) Z)‖.
+def _calibrate(layers: list[tuple[jax.Array, jax.Array]]) -> tuple[jax.Array, jax.Array]:
+    """For each (Z, W), the rotation α = −arg Σ Z·W̄ and the scale ‖Re W‖ / ‖Re(exp(iα) Z)‖.
 
     W is the ideal complex matrix. Cores trained as phases give it an imaginary part, and aligning
     with Re W alone would rotate even an ideal chip.
     """
-    rotation = -jnp.angle(jnp.sum(transfer * target.conj()) + _LEAST_POWER)
-    wanted = jnp.sum(target.real**2)
-    found = jnp.sum((phasor(rotation) * transfer).real ** 2)
-    return rotation, jnp.sqrt((wanted + _LEAST_POWER) / (found + _LEAST_POWER))
+    # All that is needed are the inner products of Re Z, Im Z, Re W and Im W.
+    parts = [jnp.stack([z.real, z.imag, w.real, w.imag]).reshape(4, -1) for z, w in layers]
+    dot = jnp.stack([jnp.matmul(x, x.T, precision=jax.lax.Precision.HIGHEST) for x in parts], -1)
+    rotation = jnp.arctan2(dot[0, 3] - dot[1, 2], dot[0, 2] + dot[1, 3] + _LEAST_POWER)
+    cos, sin = jnp.cos(rotation), jnp.sin(rotation)
+    found = jnp.maximum(cos**2 * dot[0, 0] - 2 * cos * sin * dot[0, 1] + sin**2 * dot[1, 1], 0.0)
+    return rotation, jnp.sqrt((dot[2, 2] + _LEAST_POWER) / (found + _LEAST_POWER))

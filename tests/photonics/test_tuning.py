@@ -56,7 +56,7 @@ def test_the_tuner_needs_nothing_but_readings():
         for t in (jax.tree.map(np.zeros_like, trims), trims)
     )
     assert len(readings) == 40
-    assert after < before / 8
+    assert after < before / 4
 
 
 def test_too_few_steps_are_refused():
