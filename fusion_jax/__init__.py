@@ -1,1 +1,40 @@
 """Multimodal fusion in JAX, from the data to a simulated photonic chip."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from fusion_jax.config import Config, load_config, override
+    from fusion_jax.data.dataset import Dataset
+    from fusion_jax.errors import UserError
+    from fusion_jax.launching import train
+    from fusion_jax.runs import Run, evaluate, load_run, predict
+
+__all__ = [
+    "Config",
+    "Dataset",
+    "Run",
+    "UserError",
+    "evaluate",
+    "load_config",
+    "load_run",
+    "override",
+    "predict",
+    "train",
+]
+
+_HOMES = ("errors", "config", "data.dataset", "runs", "launching")
+
+
+def __getattr__(name: str) -> Any:
+    # Names load on first use, so that --help does not wait for JAX.
+    if name in __all__:
+        for home in _HOMES:
+            module = importlib.import_module(f"{__name__}.{home}")
+            if hasattr(module, name):
+                return getattr(module, name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,1 @@
+"""The shipped experiments: one config file for each data set."""

@@ -1,0 +1,3 @@
+from fusion_jax.cli import main
+
+main()

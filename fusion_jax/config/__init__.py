@@ -1,0 +1,33 @@
+"""What a run is made from: frozen records, and the ways to load and change them."""
+
+from fusion_jax.config.data import DataConfig
+from fusion_jax.config.edit import as_dict, differences, from_dict, override
+from fusion_jax.config.experiments import list_experiments, load_config
+from fusion_jax.config.media import MediaConfig
+from fusion_jax.config.schema import (
+    Config,
+    EncoderConfig,
+    FusionConfig,
+    LayerConfig,
+    SubstrateConfig,
+    TaskConfig,
+    TrainConfig,
+)
+
+__all__ = [
+    "Config",
+    "DataConfig",
+    "EncoderConfig",
+    "FusionConfig",
+    "LayerConfig",
+    "MediaConfig",
+    "SubstrateConfig",
+    "TaskConfig",
+    "TrainConfig",
+    "as_dict",
+    "differences",
+    "from_dict",
+    "list_experiments",
+    "load_config",
+    "override",
+]

@@ -1,0 +1,47 @@
+"""Fusion methods. Each file has the method's pure functions, and a module that owns its weights."""
+
+from fusion_jax.fusion.adversarial import (
+    AdversarialFusion,
+    adversarial_fusion,
+)
+from fusion_jax.fusion.base import Fused, Fusion
+from fusion_jax.fusion.concat import ConcatFusion, concat_fusion
+from fusion_jax.fusion.discriminator import (
+    Samples,
+    discriminator_logits,
+    discriminator_loss,
+    discriminator_step,
+    generator_loss,
+    generator_step,
+    init_discriminator,
+)
+from fusion_jax.fusion.low_rank import LowRankFusion, low_rank_fusion
+from fusion_jax.fusion.tensor import TensorFusion, tensor_fusion
+from fusion_jax.fusion.transfusion import Transfusion, transfuse, transfusion_loss
+
+METHODS: dict[str, type[Fusion]] = {
+    "concat": ConcatFusion,
+    "tensor": TensorFusion,
+    "low_rank": LowRankFusion,
+    "transfusion": Transfusion,
+    "adversarial": AdversarialFusion,
+}
+
+__all__ = [
+    "METHODS",
+    "Fused",
+    "Fusion",
+    "Samples",
+    "adversarial_fusion",
+    "concat_fusion",
+    "discriminator_logits",
+    "discriminator_loss",
+    "discriminator_step",
+    "generator_loss",
+    "generator_step",
+    "init_discriminator",
+    "low_rank_fusion",
+    "tensor_fusion",
+    "transfuse",
+    "transfusion_loss",
+]

@@ -1,0 +1,152 @@
+"""From one modality to its latent vector."""
+
+import dataclasses
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+
+from fusion_jax.config import EncoderConfig, FusionConfig
+from fusion_jax.errors import UserError
+from fusion_jax.fusion.base import Fused
+from fusion_jax.fusion.transfusion import transfusion_layer
+from fusion_jax.models import sequences
+from fusion_jax.noise import Noise
+from fusion_jax.substrates import Substrate
+
+# Attention scores in one batch. Training holds about four copies: 8 GB at this size.
+MAX_ATTENTION_SCORES = 2**29
+# At full size the positions would drown word vectors, whose entries are about 0.3.
+_POSITION_SCALE = 0.2
+_EMBEDDING_DEVIATION = 0.3
+
+
+class Encoder(nn.Module):
+    """Its layers are named `<modality>/<part>`. The result is linear in its last layer."""
+
+    modality: str
+    config: EncoderConfig
+    fusion: FusionConfig
+    # (words, width), for text whose embeddings are trained.
+    embedding: tuple[int, int] | None = None
+
+    @nn.compact
+    def __call__(
+        self, x: jax.Array, length: jax.Array, substrate: Substrate, noise: Noise
+    ) -> Fused:
+        config, name = self.config, self.modality
+        if self.embedding:
+            initial = nn.initializers.normal(_EMBEDDING_DEVIATION)
+            x = self.param("embedding", initial, self.embedding)[x]
+        x = noise.dropout(f"{name}/input", x, config.input_dropout)
+        if x.ndim == 2:
+            if config.kind not in ("auto", "mlp"):
+                raise UserError(
+                    f"{name} holds vectors, but its encoder is {config.kind}, which reads "
+                    f"sequences: set encoders.{name}.kind=mlp."
+                )
+            return Fused(self._mlp(jnp.where(length[:, None] > 0, x, 0), substrate, noise))
+        mask = jnp.arange(x.shape[1])[None] < length[:, None]
+        x = sequences.zero_padding(x, mask)
+        if config.projection:
+            x = substrate.linear(f"{name}/projection", x, config.projection)
+            x = sequences.zero_padding(x, mask)
+        if config.kind == "mlp":
+            return Fused(self._mlp(sequences.mean_pool(x, mask), substrate, noise))
+        if config.kind == "attention":
+            states = self._attention(x, mask, substrate, noise)
+            pooled = Fused(self._pool([states], mask, substrate)[0])
+        else:
+            pooled = self._recurrent(x, mask, substrate, noise)
+        if config.latent is None:
+            return pooled
+        dropped = noise.dropout(f"{name}/pooled", pooled.vector, config.dropout)
+        latent = substrate.linear(f"{name}/latent", dropped, config.latent)
+        return dataclasses.replace(pooled, vector=latent)
+
+    def _mlp(self, x: jax.Array, substrate: Substrate, noise: Noise) -> jax.Array:
+        config = self.config
+        for k in range(config.depth):
+            name = f"{self.modality}/mlp_{k}"
+            x = getattr(jax.nn, config.activation)(substrate.linear(name, x, config.width))
+            x = noise.dropout(name, x, config.dropout)
+        return substrate.linear(f"{self.modality}/latent", x, config.latent or config.width)
+
+    def _recurrent(
+        self, x: jax.Array, mask: jax.Array, substrate: Substrate, noise: Noise
+    ) -> Fused:
+        config = self.config
+        directions = ("forward",) if config.kind == "lstm" else ("forward", "backward")
+        states = [x]
+        for k in range(config.depth):
+            x = jnp.concatenate(states, axis=-1)
+            x = noise.dropout(f"{self.modality}/lstm_{k}", x, config.dropout if k else 0)
+            states = [self._lstm(f"{way}_{k}", x, mask, substrate) for way in directions]
+        pooled = self._pool(states, mask, substrate)
+        if config.merge == "concat" or len(pooled) == 1:
+            return Fused(jnp.concatenate(pooled, axis=-1))
+        # Numbered, because a fusion orders its latents by name.
+        latents = {str(k): z for k, z in enumerate(pooled)}
+        present = dict.fromkeys(latents, mask.any(axis=1))
+        name = f"{self.modality}/transfusion"
+        return transfusion_layer(name, latents, present, config.width, self.fusion, substrate)
+
+    def _lstm(self, part: str, x: jax.Array, mask: jax.Array, substrate: Substrate) -> jax.Array:
+        gates, name = 4 * self.config.width, f"{self.modality}/{part}"
+        states = sequences.lstm(
+            substrate.linear(f"{name}_input", x, gates),
+            mask,
+            lambda h, step: substrate.linear(f"{name}_state", h, gates, bias=None, step=step),
+            reverse=part.startswith("backward"),
+        )
+        substrate.observe(f"{name}_state", states)
+        return states
+
+    def _attention(
+        self, x: jax.Array, mask: jax.Array, substrate: Substrate, noise: Noise
+    ) -> jax.Array:
+        config, (batch, steps, _) = self.config, x.shape
+        if config.width % config.heads:
+            raise UserError(
+                f"{self.modality}'s encoder has width {config.width} and {config.heads} heads: "
+                "make encoder.width a multiple of encoder.heads."
+            )
+        if batch * config.heads * steps**2 > MAX_ATTENTION_SCORES:
+            raise UserError(
+                f"Attention over {steps} steps of {self.modality} is too large for memory: "
+                f"lower train.batch_size, or set encoders.{self.modality}.kind=bilstm."
+            )
+        if x.shape[-1] != config.width:
+            x = substrate.linear(f"{self.modality}/input", x, config.width)
+        x += _POSITION_SCALE * sequences.sinusoids(steps, config.width)[None]
+        for k in range(config.depth):
+            x = sequences.zero_padding(x, mask)
+            query, key, value = (
+                self._heads(f"{part}_{k}", x, substrate) for part in ("query", "key", "value")
+            )
+            attended = sequences.self_attention(query, key, value, mask, config.heads)
+            attended = noise.dropout(f"{self.modality}/attention_{k}", attended, config.dropout)
+            x = nn.LayerNorm(name=f"norm_{k}")(x + attended)
+        return sequences.zero_padding(x, mask)
+
+    def _heads(self, part: str, x: jax.Array, substrate: Substrate) -> jax.Array:
+        config, name = self.config, f"{self.modality}/{part}"
+        names = (
+            [f"{name}_head_{h}" for h in range(config.heads)] if config.separate_heads else [name]
+        )
+        # A key's bias would shift all of a row's scores alike, and so could never learn.
+        bias = None if part.startswith("key") else 0.0
+        width = config.width // len(names)
+        return jnp.concatenate([substrate.linear(n, x, width, bias=bias) for n in names], axis=-1)
+
+    def _pool(
+        self, directions: list[jax.Array], mask: jax.Array, substrate: Substrate
+    ) -> list[jax.Array]:
+        """A vector for each direction's states. A second direction ran backwards."""
+        if self.config.pooling == "mean":
+            return [sequences.mean_pool(states, mask) for states in directions]
+        if self.config.pooling == "last":
+            return [sequences.last_step(directions[0], mask), *(x[:, 0] for x in directions[1:])]
+        both = jnp.concatenate(directions, axis=-1)
+        scores = substrate.linear(f"{self.modality}/pooling", both, 1, bias=None)[..., 0]
+        return [sequences.attention_pool(states, scores, mask) for states in directions]

@@ -1,0 +1,110 @@
+"""A model: a description with no arrays in it, and pure functions of its variables."""
+
+import dataclasses
+import functools
+import json
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from fusion_jax.config import Config, as_dict
+from fusion_jax.data.batching import Padded
+from fusion_jax.fusion import Fused
+from fusion_jax.models.network import Input, Network
+from fusion_jax.noise import Noise
+from fusion_jax.substrates import Layer, Product
+from fusion_jax.substrates.bound import BoundSubstrate, ProgrammedChip
+from fusion_jax.tasks import Task
+
+
+class Variables(NamedTuple):
+    """A model's arrays."""
+
+    # `layers` by their names, and the `electronic` rest.
+    params: dict[str, Any]
+    # Word vectors that stay as given, by modality. They belong to the run's featurisers.
+    fixed: dict[str, Any]
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Model:
+    """Models that compute alike are equal, whatever their seed or data, and share compiled code."""
+
+    config: Config
+    inputs: tuple[Input, ...]
+    task: Task
+    # The config's, unless rank learning has lowered it.
+    fusion_rank: int
+    layers: dict[str, Layer] = dataclasses.field(default_factory=dict)
+    products: dict[str, Product] = dataclasses.field(default_factory=dict)
+
+    @property
+    def weights(self) -> int:
+        """Entries of weight matrices and TT cores: not phases, biases or embeddings."""
+        return sum(layer.shape.weights for layer in self.layers.values())
+
+    @property
+    def network(self) -> Network:
+        fusion = dataclasses.replace(self.config.fusion, rank=self.fusion_rank)
+        return Network(dataclasses.replace(self.config, fusion=fusion), self.inputs, self.task)
+
+    def forward(
+        self,
+        variables: Variables,
+        inputs: Mapping[str, Padded],
+        noise: Noise | None = None,
+        chip: ProgrammedChip | None = None,
+        key: jax.Array | None = None,
+    ) -> Fused:
+        """The task's outputs and the fusion's losses. `key` draws the `chip`'s detector noise."""
+        substrate = BoundSubstrate(self.layers, variables.params["layers"], chip, key)
+        return self._apply(variables, inputs, substrate, noise or Noise())
+
+    def detected_ranges(
+        self, variables: Variables, inputs: Mapping[str, Padded]
+    ) -> dict[str, jax.Array]:
+        """The full scale that each photonic layer's ADC needs for these inputs."""
+        substrate = BoundSubstrate(self.layers, variables.params["layers"])
+        self._apply(variables, inputs, substrate, Noise())
+        return substrate.detected_ranges()
+
+    def _apply(
+        self,
+        variables: Variables,
+        inputs: Mapping[str, Padded],
+        substrate: BoundSubstrate,
+        noise: Noise,
+    ) -> Fused:
+        looked_up = {
+            name: Padded(jnp.asarray(vectors)[inputs[name].values], inputs[name].length)
+            for name, vectors in variables.fixed.items()
+        }
+        electronic = {"params": variables.params["electronic"]}
+        result = self.network.apply(electronic, {**inputs, **looked_up}, substrate, noise)
+        assert isinstance(result, Fused)
+        return result
+
+    @functools.cached_property
+    def _identity(self) -> tuple:
+        fields = as_dict(self.config)
+        for name in ("name", "seed", "data", "stages"):
+            del fields[name]
+        for name in ("epochs", "patience", "select", "init_from", "checkpoint_seconds"):
+            del fields["train"][name]
+        parts = (*self.inputs, *self.layers.values(), *self.products.values())
+        return json.dumps(fields), self.task.kind, self.task.outputs, self.fusion_rank, parts
+
+    def __hash__(self) -> int:
+        return hash(self._identity)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Model) and self._identity == other._identity
+
+
+class Trained(NamedTuple):
+    """A model with its arrays."""
+
+    model: Model
+    variables: Variables

@@ -1,0 +1,90 @@
+"""Encoders, then a fusion, then the task's head."""
+
+import dataclasses
+from collections.abc import Mapping
+
+import flax.linen as nn
+import jax.numpy as jnp
+
+from fusion_jax.config import Config
+from fusion_jax.config.edit import encoder_config
+from fusion_jax.data.batching import Padded
+from fusion_jax.data.dataset import Kind
+from fusion_jax.errors import UserError, suggest
+from fusion_jax.fusion import METHODS, Fused, Fusion
+from fusion_jax.models.encoders import Encoder
+from fusion_jax.noise import Noise
+from fusion_jax.substrates import Substrate
+from fusion_jax.tasks import Task
+
+
+@dataclasses.dataclass(frozen=True)
+class Input:
+    """A modality as the model sees it. For text, `width` is that of its word vectors, or 0."""
+
+    name: str
+    kind: Kind
+    width: int
+    words: int = 0
+    mean_steps: float = dataclasses.field(default=1.0, compare=False)
+
+
+def fusion_method(config: Config) -> type[Fusion]:
+    method = config.fusion.method
+    if method not in METHODS:
+        raise UserError(f"fusion.method is {method!r}: {suggest(method, METHODS)}")
+    return METHODS[method]
+
+
+def has_fixed_vectors(modality: Input, config: Config) -> bool:
+    """Whether this is text whose word vectors come from a file and stay as given."""
+    tuned = encoder_config(config, modality.name).tune_word_vectors
+    return modality.kind == "text" and modality.width > 0 and not tuned
+
+
+class Network(nn.Module):
+    """Owns the electronic parameters. The substrate owns the linear layers'."""
+
+    config: Config
+    inputs: tuple[Input, ...]
+    task: Task
+
+    @nn.compact
+    def __call__(self, inputs: Mapping[str, Padded], substrate: Substrate, noise: Noise) -> Fused:
+        config = self.config
+        lengths = {x.name: jnp.asarray(inputs[x.name].length) for x in self.inputs}
+        encoded = {
+            x.name: self._encoder(x)(
+                jnp.asarray(inputs[x.name].values), lengths[x.name], substrate, noise
+            )
+            for x in self.inputs
+        }
+        fused = fusion_method(config)(config.fusion, self.task.outputs, name="fusion")(
+            {name: part.vector for name, part in encoded.items()},
+            {name: length > 0 for name, length in lengths.items()},
+            substrate,
+            noise,
+        )
+        outputs = fused.vector
+        if not fused.is_prediction:
+            outputs = noise.dropout("fused", outputs, config.fusion.dropout)
+            outputs = self.task.head(outputs, config.task, substrate)
+        parts = [*encoded.values(), fused]
+        return Fused(
+            outputs,
+            {name: loss for part in parts for name, loss in part.losses.items()},
+            {name: weight for part in parts for name, weight in part.weights.items()},
+            is_prediction=True,
+        )
+
+    def _encoder(self, modality: Input) -> Encoder:
+        config = encoder_config(self.config, modality.name)
+        embedding = None
+        if modality.kind == "text" and not has_fixed_vectors(modality, self.config):
+            embedding = (modality.words, modality.width or config.embedding)
+        name = encoder_name(modality.name)
+        return Encoder(modality.name, config, self.config.fusion, embedding, name=name)
+
+
+def encoder_name(modality: str) -> str:
+    return f"encoder_{modality}"

@@ -1,0 +1,57 @@
+"""Dropout and input noise from a counter hash.
+
+JAX's own generator costs more than a small model's arithmetic on a CPU, to compile and to run. A
+hash of (key, name, position) fuses into the operation that uses it, and gives a row the same noise
+however the batch is spread over devices.
+"""
+
+import dataclasses
+import math
+import zlib
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+
+@dataclasses.dataclass(frozen=True)
+class Noise:
+    """Each name draws its own noise. With no key, as when scoring, nothing changes."""
+
+    key: jax.Array | None = None
+
+    def dropout(self, name: str, x: jax.Array, rate: float) -> jax.Array:
+        if self.key is None or rate == 0:
+            return x
+        return self.replace(name, x / (1 - rate), rate, 0)
+
+    def replace(self, name: str, x: jax.Array, rate: float, value: int) -> jax.Array:
+        if self.key is None or rate == 0:
+            return x
+        return jnp.where(_uniform(self.key, name, x.shape) < rate, value, x)
+
+    def jitter(self, name: str, x: jax.Array, deviation: float) -> jax.Array:
+        if self.key is None or deviation == 0:
+            return x
+        normal = math.sqrt(2) * jax.lax.erf_inv(2 * _uniform(self.key, name, x.shape) - 1)
+        return x + deviation * normal
+
+
+def name_number(name: str) -> np.uint32:
+    """A number for a name that is the same in every process."""
+    return np.uint32(zlib.crc32(name.encode()))
+
+
+def _uniform(key: jax.Array, name: str, shape: tuple[int, ...]) -> jax.Array:
+    """Strictly between 0 and 1."""
+    words = jax.random.key_data(key)
+    position = jax.lax.iota(jnp.uint32, math.prod(shape)).reshape(shape)
+    bits = _mix(_mix(position + words[0]) ^ _mix(words[-1] ^ name_number(name)))
+    return ((bits >> 9).astype(jnp.float32) + 0.5) / 2**23
+
+
+def _mix(bits: jax.Array) -> jax.Array:
+    # MurmurHash3's finaliser: each input bit flips each output bit half of the time.
+    bits = (bits ^ (bits >> 16)) * np.uint32(0x85EBCA6B)
+    bits = (bits ^ (bits >> 13)) * np.uint32(0xC2B2AE35)
+    return bits ^ (bits >> 16)

@@ -1,0 +1,78 @@
+"""The resolved description of each layer, which is saved in a run and rebuilds its model."""
+
+import dataclasses
+import math
+from collections.abc import Sequence
+from typing import TypeVar
+
+import jax
+import numpy as np
+
+from fusion_jax.config.schema import SubstrateKind
+from fusion_jax.tensor_train import TTShape
+
+_Array = TypeVar("_Array", np.ndarray, jax.Array)
+
+
+@dataclasses.dataclass(frozen=True)
+class Layer:
+    """A linear map. A dense one has a shape of one core, with no padding."""
+
+    name: str
+    in_features: int
+    out_features: int
+    shape: TTShape
+    kind: SubstrateKind = "dense"
+    bias: float | None = 0.0
+    gain: float = 1.0
+    blocks: int = 1
+    # Input i enters at port wiring[i]. None keeps their order.
+    wiring: tuple[int, ...] | None = None
+    per_token: bool = False
+    # How many vectors cross it for one example, on average over the training rows.
+    uses: float = dataclasses.field(default=1.0, compare=False)
+    # The layers and products that feed it.
+    after: tuple[str, ...] = ()
+
+    @property
+    def has_block_mode(self) -> bool:
+        """Whether each output block is one slice of the first core, with padding of its own."""
+        return self.blocks > 1 and self.shape.out_modes[0] == self.blocks
+
+    @property
+    def in_ports(self) -> np.ndarray:
+        return np.arange(self.in_features) if self.wiring is None else np.array(self.wiring)
+
+    @property
+    def out_ports(self) -> np.ndarray:
+        return self.crop_outputs(np.arange(self.shape.out_size))
+
+    def crop_outputs(self, y: _Array) -> _Array:
+        """(..., out_size) to (..., out_features)."""
+        blocks = self.blocks if self.has_block_mode else 1
+        y = y.reshape(*y.shape[:-1], blocks, -1)[..., : self.out_features // blocks]
+        return y.reshape(*y.shape[:-2], self.out_features)
+
+    def crop(self, matrix: _Array) -> _Array:
+        """The (out_features, in_features) matrix that the padded one applies."""
+        columns = slice(self.in_features) if self.wiring is None else self.in_ports
+        return self.crop_outputs(matrix[:, columns].T).T
+
+
+@dataclasses.dataclass(frozen=True)
+class Product:
+    """An element-wise product: by homodyne detection on `photonic`, else electronic."""
+
+    name: str
+    factors: int
+    width: int
+    kind: SubstrateKind = "dense"
+    after: tuple[str, ...] = ()
+
+
+def plain_shape(in_features: int, out_features: int) -> TTShape:
+    return TTShape((in_features,), (out_features,), (1, 1))
+
+
+def exact_product(factors: Sequence[jax.Array]) -> jax.Array:
+    return math.prod(factors[1:], start=factors[0])

@@ -1,0 +1,101 @@
+"""One class for each row."""
+
+import collections
+import dataclasses
+from typing import Any, ClassVar, Self
+
+import jax
+import numpy as np
+import optax
+
+from fusion_jax.config import TaskConfig
+from fusion_jax.data.dataset import Dataset
+from fusion_jax.errors import UserError, listing
+from fusion_jax.tasks.base import Metrics, Task, labels_of
+from fusion_jax.tasks.metrics import class_metrics
+
+# The confusion matrix grows with its square.
+MAX_CLASSES = 2000
+_TEMPERATURE = 2.0
+
+
+@dataclasses.dataclass(frozen=True)
+class Classification(Task):
+    classes: list[Any]
+
+    kind: ClassVar[str] = "classification"
+    headline: ClassVar[tuple[str, ...]] = ("accuracy", "macro_f1")
+
+    @classmethod
+    def fit(cls, dataset: Dataset, rows: np.ndarray) -> Self:
+        labels = _plain_labels(dataset)
+        spellings: dict[str, Any] = {}
+        for label, _ in collections.Counter(labels[row] for row in rows).most_common():
+            spellings.setdefault(_key(label), label)
+        if not 2 <= len(spellings) <= MAX_CLASSES:
+            raise UserError(
+                f"{dataset.source}: the training labels have {len(spellings)} different values, "
+                f"and classification takes 2 to {MAX_CLASSES}: check label, or set task.kind."
+            )
+        classes = sorted(
+            spellings.values(), key=lambda x: x.casefold() if isinstance(x, str) else x
+        )
+        return cls(classes)
+
+    @classmethod
+    def strata(cls, dataset: Dataset) -> np.ndarray:
+        return np.array([_key(label) for label in _plain_labels(dataset)])
+
+    @property
+    def outputs(self) -> int:
+        return len(self.classes)
+
+    def describe(self) -> str:
+        return f"classification into {listing(self.classes, most=12)}"
+
+    def targets(self, dataset: Dataset) -> np.ndarray:
+        numbers = {_key(label): number for number, label in enumerate(self.classes)}
+        labels = _plain_labels(dataset)
+        targets = np.array([numbers.get(_key(label), -1) for label in labels], np.int32)
+        if (rows := np.flatnonzero(targets < 0)).size:
+            raise UserError(
+                f"{dataset.source}: no training row has the label of row "
+                f"{listing(f'{row} ({labels[row]})' for row in rows)}. "
+                f"The classes are {listing(self.classes)}: mend or remove those rows."
+            )
+        return targets
+
+    def loss(self, outputs: jax.Array, targets: jax.Array, config: TaskConfig) -> jax.Array:
+        wanted = optax.smooth_labels(jax.nn.one_hot(targets, self.outputs), config.label_smoothing)
+        return optax.softmax_cross_entropy(outputs, wanted)
+
+    def imitation_loss(self, outputs: jax.Array, teacher: jax.Array) -> jax.Array:
+        softened = (jax.nn.log_softmax(x / _TEMPERATURE) for x in (outputs, teacher))
+        return _TEMPERATURE**2 * optax.kl_divergence_with_log_targets(*softened)
+
+    def predict(self, outputs: np.ndarray) -> dict[str, np.ndarray]:
+        odds = np.exp(outputs - outputs.max(axis=1, keepdims=True))
+        probabilities = odds / odds.sum(axis=1, keepdims=True)
+        columns = {f"p_{name}": p for name, p in zip(self.classes, probabilities.T, strict=True)}
+        return {"prediction": np.array(self.classes)[outputs.argmax(axis=1)], **columns}
+
+    def metrics(self, outputs: np.ndarray, targets: np.ndarray) -> Metrics:
+        return class_metrics(targets, outputs.argmax(axis=1), self.outputs)
+
+
+def _plain_labels(dataset: Dataset) -> list[Any]:
+    labels = labels_of(dataset)
+    if labels.ndim == 2:
+        if not (((labels == 0) | (labels == 1)).all() and (labels.sum(axis=1) == 1).all()):
+            raise UserError(
+                f"{dataset.source}: classification needs one label a row, or a one-hot matrix: "
+                "mend label, or set task.kind=multilabel."
+            )
+        labels = labels.argmax(axis=1)
+    if labels.dtype.kind == "f" and (labels == labels.round()).all():
+        labels = labels.astype(np.int64)
+    return labels.tolist()
+
+
+def _key(label: Any) -> str:
+    return str(int(label) if isinstance(label, bool) else label).casefold()

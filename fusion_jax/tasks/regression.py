@@ -1,0 +1,74 @@
+"""One or more numbers for each row."""
+
+import dataclasses
+from typing import ClassVar, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from fusion_jax.config import TaskConfig
+from fusion_jax.data.batching import Prepared
+from fusion_jax.data.dataset import Dataset
+from fusion_jax.tasks.base import Metrics, Task, label_matrix
+from fusion_jax.tasks.metrics import regression_metrics, sentiment_metrics
+
+
+@dataclasses.dataclass(frozen=True)
+class Regression(Task):
+    """The model predicts standardised labels, so one learning rate serves any unit."""
+
+    mean: list[float]
+    deviation: list[float]
+    # One target with both signs in training, so that the sentiment metrics mean something.
+    signed: bool
+
+    kind: ClassVar[str] = "regression"
+    headline: ClassVar[tuple[str, ...]] = ("mae", "pearson", "acc2_nonzero")
+
+    @classmethod
+    def fit(cls, dataset: Dataset, rows: np.ndarray) -> Self:
+        labels = label_matrix(dataset)[rows]
+        signed = bool(labels.shape[1] == 1 and labels.min() < 0 < labels.max())
+        deviation = [value or 1.0 for value in labels.std(axis=0).tolist()]
+        return cls(labels.mean(axis=0).tolist(), deviation, signed)
+
+    @property
+    def outputs(self) -> int:
+        return len(self.mean)
+
+    def describe(self) -> str:
+        return "regression" + (f" of {self.outputs} targets" if self.outputs > 1 else "")
+
+    def targets(self, dataset: Dataset) -> np.ndarray:
+        return label_matrix(dataset, self.outputs)
+
+    def prepare(self, dataset: Dataset) -> Prepared:
+        labels = super().prepare(dataset)
+
+        def standardised(rows: np.ndarray, steps: int) -> np.ndarray:
+            return ((labels.take(rows, steps) - self.mean) / self.deviation).astype(np.float32)
+
+        return dataclasses.replace(labels, take=standardised)
+
+    def loss(self, outputs: jax.Array, targets: jax.Array, config: TaskConfig) -> jax.Array:
+        distance = jnp.abs if config.regression_loss == "l1" else jnp.square
+        return distance(outputs - targets).mean(axis=-1)
+
+    def imitation_loss(self, outputs: jax.Array, teacher: jax.Array) -> jax.Array:
+        return jnp.abs(outputs - teacher).mean(axis=-1)
+
+    def predict(self, outputs: np.ndarray) -> dict[str, np.ndarray]:
+        values = self._in_label_units(outputs)
+        if self.outputs == 1:
+            return {"prediction": values[:, 0]}
+        joined = np.array([";".join(map(str, row)) for row in values.tolist()])
+        return {"prediction": joined, **{f"prediction.{k}": x for k, x in enumerate(values.T)}}
+
+    def metrics(self, outputs: np.ndarray, targets: np.ndarray) -> Metrics:
+        values = self._in_label_units(outputs)
+        signed = sentiment_metrics(targets[:, 0], values[:, 0]) if self.signed else {}
+        return regression_metrics(targets, values) | signed
+
+    def _in_label_units(self, outputs: np.ndarray) -> np.ndarray:
+        return outputs.astype(np.float64) * self.deviation + self.mean

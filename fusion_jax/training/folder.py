@@ -1,0 +1,192 @@
+"""The run folder: its files, its lock, and its format version. docs/runs.md describes it."""
+
+import contextlib
+import dataclasses
+import json
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import filelock
+import numpy as np
+import pydantic
+
+from fusion_jax.config import Config, as_dict, differences, from_dict
+from fusion_jax.data import featurisers as featurising
+from fusion_jax.data.featurisers import Featuriser
+from fusion_jax.data.readers.npz import read_npz
+from fusion_jax.errors import UserError, listing
+from fusion_jax.files import read_json, replacing, write_json
+from fusion_jax.models.building import fixed_vectors
+from fusion_jax.models.model import Model, Trained, Variables
+from fusion_jax.models.network import Input
+from fusion_jax.substrates import Layer, Product
+from fusion_jax.tasks import TASKS, Task
+from fusion_jax.training import checkpoints
+
+FORMAT_VERSION = 1
+# The stage that holds a copy of the model that `train.init_from` named.
+SOURCE_STAGE = "_source"
+
+_OWN_FILES = ("history.jsonl", "results.json", "checkpoints", "test_predictions.csv", "config.json")
+_PARTS = pydantic.TypeAdapter(tuple[list[Layer], list[Product]])
+
+
+@dataclasses.dataclass(frozen=True)
+class Fitted:
+    """All that was learned from the data before training, and that new data needs again."""
+
+    featurisers: Mapping[str, Featuriser]
+    inputs: tuple[Input, ...]
+    task: Task
+    fingerprint: str
+    # The rows of that data which shaped the weights, in this run or in those it started from.
+    seen_rows: np.ndarray
+
+
+@dataclasses.dataclass(frozen=True)
+class RunFolder:
+    path: Path
+
+    def __truediv__(self, name: str) -> Path:
+        return self.path / name
+
+    def stage(self, name: str) -> Path:
+        return self.path / "checkpoints" / name
+
+    @property
+    def is_started(self) -> bool:
+        return (self / "run.json").exists() and (self / "config.json").exists()
+
+    @property
+    def is_finished(self) -> bool:
+        return self.is_started and (self / "results.json").exists()
+
+    @contextlib.contextmanager
+    def locked(self) -> Iterator[None]:
+        """The system frees the lock when its process dies, so a killed run can resume."""
+        self.path.mkdir(parents=True, exist_ok=True)
+        try:
+            lock = filelock.FileLock(self / ".lock").acquire(blocking=False)
+        except filelock.Timeout:
+            raise UserError(
+                f"Another process is working in {self.path}: wait for it, or use another --workdir."
+            ) from None
+        with lock:
+            yield
+
+    def check_takes(self, config: Config) -> None:
+        """Refuse a folder that holds anything but a run of this very config."""
+        if self.path.is_file():
+            raise UserError(f"{self.path} is a file: give --workdir a folder.")
+        if not (self / "run.json").exists():
+            if found := [name for name in _OWN_FILES if (self / name).exists()]:
+                raise UserError(
+                    f"{self.path} holds {listing(found)} but is not a run: use another --workdir."
+                )
+        elif self.is_started and (changed := differences(self.config(), config)):
+            fields = (f"{name} is {old} there, {new} here" for name, (old, new) in changed.items())
+            raise UserError(
+                f"{self.path} holds a run with another config ({listing(fields, most=20)}): "
+                "use another --workdir, or the same config to resume."
+            )
+
+    def start(self, config: Config, fitted: Fitted, source: Trained | None) -> None:
+        """`config.json` comes last: until it is there, the folder holds nothing to keep."""
+        arrays, states = {"seen_rows": fitted.seen_rows}, []
+        for number, featuriser in enumerate(fitted.featurisers.values()):
+            state = featurising.to_state(featuriser)
+            for key in [key for key, value in state.items() if isinstance(value, np.ndarray)]:
+                arrays[f"{number}.{key}"] = state.pop(key)
+            states.append(state)
+        facts = {
+            "format_version": FORMAT_VERSION,
+            "fingerprint": fitted.fingerprint,
+            "task": {"kind": fitted.task.kind, **vars(fitted.task)},
+            "inputs": [dataclasses.asdict(x) for x in fitted.inputs],
+            "featurisers": states,
+        }
+        write_json(self / "run.json", facts)
+        with replacing(self / "featurisers.npz") as temporary, temporary.open("wb") as file:
+            np.savez(file, allow_pickle=False, **arrays)
+        checkpoints.keep_only(self.stage(SOURCE_STAGE))
+        if source:
+            self.save_model(SOURCE_STAGE, 0, source)
+        write_json(self / "config.json", as_dict(config))
+
+    def config(self) -> Config:
+        self._facts()
+        return from_dict(read_json(self / "config.json"))
+
+    def fitted(self) -> Fitted:
+        facts, arrays = self._facts(), read_npz(self / "featurisers.npz")
+        inputs = tuple(Input(**fields) for fields in facts["inputs"])
+        featurisers = {}
+        for number, (modality, state) in enumerate(zip(inputs, facts["featurisers"], strict=True)):
+            prefix = f"{number}."
+            own = {k.removeprefix(prefix): x for k, x in arrays.items() if k.startswith(prefix)}
+            featurisers[modality.name] = featurising.from_state(state | own)
+        task = TASKS[facts["task"].pop("kind")](**facts["task"])
+        return Fitted(featurisers, inputs, task, facts["fingerprint"], arrays["seen_rows"])
+
+    def save_model(self, stage: str, epoch: int, trained: Trained) -> None:
+        model = trained.model
+        parts = (list(model.layers.values()), list(model.products.values()))
+        layers, products = _PARTS.dump_python(parts, mode="json")
+        facts = {
+            # As text, because the order of `substrate.layers` matters.
+            "config": json.dumps(as_dict(model.config)),
+            "fusion_rank": model.fusion_rank,
+            "layers": layers,
+            "products": products,
+        }
+        checkpoints.save(self.stage(stage), "best", epoch, trained.variables.params, facts)
+
+    def load_model(self, stage: str, fitted: Fitted, epoch: int | None = None) -> Trained:
+        """The stage's best model: that of `epoch`, or else the newest."""
+        saved = checkpoints.epochs(self.stage(stage), "best")
+        if not saved:
+            raise UserError(
+                f"{self.path} has no trained model yet: run its train command again to resume it."
+            )
+        params, facts = checkpoints.load(
+            self.stage(stage), "best", saved[-1] if epoch is None else epoch
+        )
+        layers, products = _PARTS.validate_python((facts["layers"], facts["products"]))
+        model = Model(
+            from_dict(json.loads(facts["config"])),
+            fitted.inputs,
+            fitted.task,
+            facts["fusion_rank"],
+            {layer.name: layer for layer in layers},
+            {product.name: product for product in products},
+        )
+        return Trained(model, Variables(params, fixed_vectors(model, fitted.featurisers)))
+
+    def history(self) -> list[dict[str, Any]]:
+        """A record for each epoch. A line that a kill cut short is left out."""
+        path = self / "history.jsonl"
+        lines = path.read_bytes().split(b"\n")[:-1] if path.exists() else []
+        return [json.loads(line) for line in lines]
+
+    def log_epoch(self, record: Mapping[str, Any]) -> None:
+        with (self / "history.jsonl").open("a") as file:
+            file.write(json.dumps(record) + "\n")
+
+    def rewind_history(self, stage: str, epoch: int | None) -> None:
+        """Forget the stage's epochs after `epoch`, or all of them: they will be trained again."""
+        last = -1 if epoch is None else epoch
+        kept = [x for x in self.history() if x["stage"] != stage or x["epoch"] <= last]
+        with replacing(self / "history.jsonl") as temporary:
+            temporary.write_text("".join(json.dumps(record) + "\n" for record in kept))
+
+    def _facts(self) -> dict[str, Any]:
+        if not self.is_started:
+            raise UserError(f"There is no run in {self.path}: give the --workdir that train wrote.")
+        facts = read_json(self / "run.json")
+        if facts.get("format_version") != FORMAT_VERSION:
+            raise UserError(
+                f"{self.path} has run format {facts.get('format_version')}, and this version of "
+                f"fusion_jax reads format {FORMAT_VERSION}: upgrade fusion_jax."
+            )
+        return facts

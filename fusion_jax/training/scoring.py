@@ -1,0 +1,76 @@
+"""A model's outputs for rows of a data set."""
+
+import functools
+from collections.abc import Callable
+
+import jax
+import numpy as np
+
+from fusion_jax import photonics
+from fusion_jax.data.batching import NO_ROW, Batch, Examples, ordered_batches
+from fusion_jax.models.hardware import on_random_chip
+from fusion_jax.models.model import Model, Variables
+from fusion_jax.training import sharding
+
+# Scoring keeps nothing for a gradient, so short rows can go in larger batches.
+_SHORT_STEPS, _LARGER_BATCH = 128, 8
+# Batches up to this size in all stay on the devices between passes.
+_KEPT_BYTES = 256 * 2**20
+
+
+class Scorer:
+    """Rows of a data set, batched for a model, to be run through it any number of times."""
+
+    def __init__(self, model: Model, examples: Examples, rows: np.ndarray) -> None:
+        train, inputs = model.config.train, Examples(examples.inputs)
+        longest = max(column.lengths[rows].max() for column in inputs.columns)
+        size = train.batch_size * (_LARGER_BATCH if longest <= _SHORT_STEPS else 1)
+        self._rows, self._kept = rows, None
+        self._make_batches = functools.partial(
+            ordered_batches, inputs, rows, size, train.length_buckets, sharding.device_count()
+        )
+
+    def map(self, function: Callable[[Batch], object]) -> list[tuple[np.ndarray, object]]:
+        """The function's result for each batch, beside the batch's row numbers."""
+        if self._kept is not None:
+            return [(numbers, function(batch)) for numbers, batch in self._kept]
+        results, kept, size = [], [], 0
+        for numbers, batch in self._make_batches():
+            size += sum(np.asarray(leaf).nbytes for leaf in jax.tree.leaves(batch))
+            batch = sharding.shard_rows(batch)
+            results.append((numbers, jax.block_until_ready(function(batch))))
+            kept = [*kept, (numbers, batch)] if size <= _KEPT_BYTES else []
+        self._kept = kept or None
+        return results
+
+    def outputs(self, forward: Callable[[Batch], jax.Array]) -> np.ndarray:
+        """(..., rows, outputs), in the order of the rows, from (..., batch, outputs)."""
+        numbers, parts = zip(*self.map(forward), strict=True)
+        joined = np.concatenate(numbers)
+        real = np.flatnonzero(joined != NO_ROW)
+        by_number = real[np.argsort(joined[real])]
+        order = by_number[np.searchsorted(joined[by_number], self._rows)]
+        return np.concatenate([np.asarray(part) for part in parts], axis=-2)[..., order, :]
+
+    def ideal_outputs(self, model: Model, variables: Variables) -> np.ndarray:
+        return self.outputs(functools.partial(_forward, model, sharding.replicate(variables)))
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _forward(model: Model, variables: Variables, batch: Batch) -> jax.Array:
+    return model.forward(variables, batch.inputs).vector
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def forward_on_chips(
+    model: Model, variables: Variables, spec: photonics.ChipSpec, keys: jax.Array, batch: Batch
+) -> jax.Array:
+    """(chips, batch, outputs) on the chips that `keys` draw, as training sees them."""
+
+    def on_one(key: jax.Array) -> jax.Array:
+        chip_key, detector_key = jax.random.split(key)
+        correct = model.config.train.chip_corrected
+        chip = on_random_chip(model, variables, spec, chip_key, correct=correct)
+        return model.forward(variables, batch.inputs, chip=chip, key=detector_key).vector
+
+    return jax.lax.map(on_one, keys)
