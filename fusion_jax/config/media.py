@@ -1,10 +1,22 @@
 """The `data.media` section of a config: how recordings and pictures become numbers."""
 
 from dataclasses import dataclass
+from typing import Annotated, Literal
 
-from fusion_jax.config.types import Section
+from pydantic import Field
+
+from fusion_jax.config.types import Positive, Section, Size
 
 
 @dataclass(frozen=True)
 class MediaConfig(Section):
-    pass
+    """docs/media.md explains each field."""
+
+    audio: Literal["summary", "sequence"] = "summary"
+    spectrum: Literal["mfcc", "log_mel"] = "mfcc"
+    mel_bands: Annotated[int, Field(ge=8, le=128)] = 40
+    cepstra: Size = 20
+    stack: Annotated[int, Field(ge=1, le=100)] = 3
+    trim_db: Positive | None = 40.0
+    image_layer: Literal["fc7", "fc6", "pooled", "grid"] = "fc7"
+    image_weights: str | None = None

@@ -1,0 +1,71 @@
+"""Features kept between runs, under a digest of the file's bytes and of the recipe."""
+
+import hashlib
+import io
+import logging
+import os
+import threading
+from pathlib import Path
+
+import numpy as np
+import platformdirs
+
+logger = logging.getLogger(__name__)
+
+CACHE_VARIABLE = "FUSION_JAX_CACHE"
+_SEAL_BYTES = hashlib.sha256().digest_size
+
+
+def file_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+class FeatureCache:
+    """One file an entry: an array in .npy form, then a checksum of its name and content.
+
+    An entry that was cut short by a kill, or that another process is still writing, fails its
+    checksum and counts as a miss. So there are no locks, and no temporary files to leave behind.
+    """
+
+    def __init__(self, recipe: str) -> None:
+        root = os.environ.get(CACHE_VARIABLE) or platformdirs.user_cache_dir("fusion_jax")
+        self._root = Path(root).expanduser() / "features"
+        self._recipe = recipe
+        self._warned = threading.Lock()
+
+    def get(self, digest: str) -> np.ndarray | None:
+        path = self._path(digest)
+        try:
+            entry = path.read_bytes()
+            content, seal = entry[:-_SEAL_BYTES], entry[-_SEAL_BYTES:]
+            if seal != _seal(path, content):
+                return None
+            return np.load(io.BytesIO(content), allow_pickle=False)
+        except (OSError, ValueError):
+            return None
+
+    def put(self, digest: str, features: np.ndarray) -> None:
+        path, buffer = self._path(digest), io.BytesIO()
+        np.save(buffer, features, allow_pickle=False)
+        content = buffer.getvalue()
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(content + _seal(path, content))
+        except OSError as error:
+            # Never released, so that only the first of all threads speaks.
+            if self._warned.acquire(blocking=False):
+                logger.warning(
+                    "Features are not cached in %s (%s): set %s to a folder that can be written.",
+                    self._root,
+                    error.strerror,
+                    CACHE_VARIABLE,
+                )
+
+    def _path(self, digest: str) -> Path:
+        key = hashlib.sha256(f"{self._recipe}\n{digest}".encode()).hexdigest()
+        return self._root / key[:2] / key
+
+
+def _seal(path: Path, content: bytes) -> bytes:
+    return hashlib.sha256(path.name.encode() + content).digest()

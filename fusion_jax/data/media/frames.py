@@ -1,0 +1,115 @@
+"""What a recording sounds like, a hundred times a second."""
+
+import functools
+from typing import NamedTuple
+
+import numpy as np
+import scipy.fft
+import scipy.signal
+import scipy.sparse
+
+from fusion_jax.data.media import pitch
+from fusion_jax.data.media.recordings import RATE
+
+FRAMES_PER_SECOND = 100
+# Powers are shares of full scale. This one, −120 dB, lies under the noise of 16-bit audio.
+FLOOR = 1e-12
+
+_HOP, _WINDOW, _FFT = RATE // FRAMES_PER_SECOND, 400, 512
+_HERTZ = scipy.fft.rfftfreq(_FFT, 1 / RATE)
+_TAPER = scipy.signal.get_window("hann", _WINDOW)
+_LOWEST_HZ, _HIGHEST_HZ = 20, 7600
+_FRAMES_AT_ONCE = 1000
+
+
+class Frames(NamedTuple):
+    """Frame t is centred on the time t / 100 s. Levels are in dB, where 0 is full scale."""
+
+    log_mel: np.ndarray
+    energy: np.ndarray
+    # In semitones above 27.5 Hz, and NaN where the frame is not voiced.
+    pitch: np.ndarray
+    periodicity: np.ndarray
+    # The columns that `_spectral_shape` lists.
+    shape: np.ndarray
+
+    def cepstra(self, count: int) -> np.ndarray:
+        """The first MFCCs, the zeroth included."""
+        return scipy.fft.dct(self.log_mel, norm="ortho")[:, :count]
+
+    def trimmed(self, decibels: float) -> "Frames":
+        """Without the frames at either end that are this much quieter than the loudest."""
+        loud = np.flatnonzero(self.energy >= self.energy.max() - decibels)
+        return Frames(*(track[loud[0] : loud[-1] + 1] for track in self))
+
+
+def analyse(samples: np.ndarray, mel_bands: int) -> Frames:
+    """The frames of at least one sample at `RATE`, with silence assumed before and after."""
+    padded = np.pad(samples, pitch.WINDOW // 2)
+    windows = np.lib.stride_tricks.sliding_window_view(padded, pitch.WINDOW)[:-1:_HOP]
+    parts = [
+        _analyse_windows(windows[start : start + _FRAMES_AT_ONCE], mel_bands)
+        for start in range(0, len(windows), _FRAMES_AT_ONCE)
+    ]
+    return Frames(*map(np.concatenate, zip(*parts, strict=True)))
+
+
+def _analyse_windows(windows: np.ndarray, mel_bands: int) -> Frames:
+    margin = (pitch.WINDOW - _WINDOW) // 2
+    middle = windows[:, margin : margin + _WINDOW]
+    spectrum = scipy.fft.rfft((middle - middle.mean(axis=1, keepdims=True)) * _TAPER, _FFT)
+    # Scaled so that the bins add up to the mean square of the signal.
+    power = (spectrum.real**2 + spectrum.imag**2) * (2 / (_FFT * np.sum(_TAPER**2)))
+    hertz, periodicity = pitch.track_pitch(windows)
+    return Frames(
+        log_mel=_decibels(power @ _mel_filters(mel_bands)),
+        energy=_decibels(power.sum(axis=1)),
+        pitch=np.where(periodicity > pitch.VOICED, 12 * np.log2(hertz / 27.5), np.nan),
+        periodicity=periodicity,
+        shape=_spectral_shape(power + FLOOR / len(_HERTZ)),
+    )
+
+
+def _decibels(power: np.ndarray) -> np.ndarray:
+    return 10 * np.log10(power + FLOOR)
+
+
+@functools.cache
+def _mel_filters(bands: int) -> scipy.sparse.csc_array:
+    """Triangles of height 1, evenly spaced on the HTK mel scale.
+
+    A sparse product adds in a fixed order, where BLAS would depend on its number of threads.
+    """
+    mel = np.log1p(_HERTZ / 700)[:, None]
+    edges, spacing = np.linspace(
+        np.log1p(_LOWEST_HZ / 700), np.log1p(_HIGHEST_HZ / 700), bands + 2, retstep=True
+    )
+    return scipy.sparse.csc_array(np.maximum(0, 1 - np.abs(mel - edges[1:-1]) / spacing))
+
+
+def _spectral_shape(power: np.ndarray) -> np.ndarray:
+    """Measures of brightness and noisiness that do not depend on the level."""
+    share = power / power.sum(axis=1, keepdims=True)
+    level = 10 * np.log10(share)
+    centroid = (share * _HERTZ).sum(axis=1)
+    spread = np.sqrt((share * (_HERTZ - centroid[:, None]) ** 2).sum(axis=1))
+
+    def band(low: int, high: int) -> slice:
+        return slice(*np.searchsorted(_HERTZ, [low, high]))
+
+    def slope(bins: slice) -> np.ndarray:
+        offset = _HERTZ[bins] - _HERTZ[bins].mean()
+        return 1000 * (level[:, bins] * offset).sum(axis=1) / np.sum(offset**2)
+
+    low, high = share[:, band(50, 1000)].sum(axis=1), share[:, band(1000, 5000)].sum(axis=1)
+    measures = {
+        "centroid": np.log1p(centroid),
+        "spread": np.log1p(spread),
+        "flatness": level.mean(axis=1),
+        "entropy": -(share * level).sum(axis=1),
+        "alpha ratio": 10 * np.log10(low / high),
+        "Hammarberg index": level[:, band(0, 2000)].max(1) - level[:, band(2000, 5000)].max(1),
+        "low slope": slope(band(0, 500)),
+        "middle slope": slope(band(500, 1500)),
+    }
+    return np.stack(list(measures.values()), axis=1)

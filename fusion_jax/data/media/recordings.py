@@ -1,0 +1,78 @@
+"""From an audio file to one channel at one rate."""
+
+import contextlib
+import itertools
+import math
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import scipy.signal
+import soundfile
+
+from fusion_jax.data.media.formats import BadFile
+
+RATE = 16_000
+MAX_SECONDS = 3600
+MAX_RATE = 1_000_000
+DECODER = f"libsndfile {soundfile.__libsndfile_version__}"
+
+_BLOCK_SECONDS = 10
+_DAMAGED = "damaged, cut short or not audio (restore them, or leave the cell empty)"
+# libsndfile reads what is left of a file that was cut short, and only says so in its log.
+_SHORTFALL = re.compile(r"^\s*(?:data|SSND|Data Size)\s*: (\d+) \(should be (\d+)\)", re.MULTILINE)
+# Programs that write to a pipe cannot know the size, and declare about 2 GiB or 4 GiB.
+_OPEN_ENDED = 0x7F000000
+
+
+def check_recording(path: Path, max_seconds: float = MAX_SECONDS) -> None:
+    """Refuse from the header alone."""
+    with _opened(path) as file:
+        if file.samplerate > MAX_RATE:
+            raise BadFile(f"sampled above {MAX_RATE:,} Hz (resample them)")
+        if file.frames > max_seconds * file.samplerate:
+            raise BadFile(f"longer than {max_seconds:g} seconds (cut them into shorter examples)")
+        for declared, found in _SHORTFALL.findall(file.extra_info):
+            if int(found) < int(declared) < _OPEN_ENDED:
+                raise BadFile(_DAMAGED)
+
+
+def read_recording(path: Path) -> np.ndarray:
+    """The mean of the channels at `RATE`, where full scale is 1."""
+    with _opened(path) as file:
+        blocks = _resampled(_mono_blocks(file), file.samplerate)
+        return np.concatenate([np.zeros(0), *blocks])
+
+
+@contextlib.contextmanager
+def _opened(path: Path) -> Iterator[soundfile.SoundFile]:
+    # libsndfile's own errors do not tell a file that is forbidden from one that is damaged.
+    path.open("rb").close()
+    try:
+        with soundfile.SoundFile(str(path) if os.name == "nt" else os.fsencode(path)) as file:
+            yield file
+    except soundfile.SoundFileError:
+        raise BadFile(_DAMAGED) from None
+
+
+def _mono_blocks(file: soundfile.SoundFile) -> Iterator[np.ndarray]:
+    while len(block := file.read(_BLOCK_SECONDS * file.samplerate, "float32", always_2d=True)):
+        if not np.isfinite(block).all():
+            raise BadFile("with NaN or infinite samples (export them again)")
+        yield block.mean(axis=1, dtype=np.float64)
+
+
+def _resampled(blocks: Iterator[np.ndarray], rate: int) -> Iterator[np.ndarray]:
+    """Equals resampling the whole at once, because each block sees the edges of its neighbours."""
+    common = math.gcd(RATE, rate)
+    up, down = RATE // common, rate // common
+    # SciPy's filter reaches ten samples of the lower rate to either side.
+    margin = down * math.ceil(10 * max(1, rate / RATE) / down)
+    nothing = before = np.zeros(0)
+    for block, after in itertools.pairwise(itertools.chain(blocks, [nothing])):
+        joined = np.concatenate([before, block, after[:margin]])
+        start = len(before) * up // down
+        yield scipy.signal.resample_poly(joined, up, down)[start:][: -(-len(block) * up // down)]
+        before = block[-margin:]
