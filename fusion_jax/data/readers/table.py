@@ -1,0 +1,148 @@
+"""Delimited text, as spreadsheets and pandas write it: from a file to its cells."""
+
+import collections
+import contextlib
+import csv
+import itertools
+from collections.abc import Iterator, Set
+from pathlib import Path
+from typing import NamedTuple, TextIO
+
+import numpy as np
+
+from fusion_jax.errors import UserError, listing
+
+# Of delimiters that fit equally well, the earlier wins: commas also stand in numbers and text.
+_DELIMITERS = "\t;,|"
+_SAMPLE_ROWS = 50
+# Python strings are four times the size of NumPy's, so only this many are held at once.
+_CHUNK_CELLS = 2**17
+
+_Row = tuple[int, list[str]]
+
+
+class Table(NamedTuple):
+    header: list[str]
+    # (rows, columns) of trimmed strings.
+    cells: np.ndarray
+    # The line of the file on which each row starts.
+    lines: list[int]
+    delimiter: str
+    title_lines: list[int]
+
+
+def read_cells(path: Path) -> dict[str, list[str]]:
+    """Each column's cells, under its header."""
+    table = read_table(path)
+    return dict(zip(table.header, table.cells.T.tolist(), strict=True))
+
+
+def read_table(path: Path, known: Set[str] = frozenset()) -> Table:
+    """The table in a file. A row that holds one of the `known` lower-case names is its header."""
+    delimiter = max(_DELIMITERS, key=lambda mark: _fit(_sample(path, mark), mark, path))
+    if delimiter == "\t":
+        # Most writers of TSV quote nothing, so a quotation mark there may just be text.
+        with contextlib.suppress(UserError):
+            return _read(path, delimiter, known, quoted=True)
+    return _read(path, delimiter, known, quoted=delimiter != "\t")
+
+
+@contextlib.contextmanager
+def open_text(path: Path) -> Iterator[TextIO]:
+    try:
+        with path.open(encoding="utf-8-sig", newline="") as file:
+            yield file
+    except UnicodeDecodeError:
+        raise UserError(
+            f"{path} is not UTF-8 text: save it as UTF-8 (in a spreadsheet, as CSV UTF-8)."
+        ) from None
+
+
+def _rows(path: Path, delimiter: str, quoted: bool = True, strict: bool = True) -> Iterator[_Row]:
+    with open_text(path) as file:
+        reader = csv.reader(
+            file,
+            delimiter=delimiter,
+            quoting=csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE,
+            skipinitialspace=True,
+            strict=strict,
+        )
+        line = 1
+        try:
+            for row in reader:
+                if delimiter == "\t" and reader.line_num > line and "\t" in "".join(row):
+                    raise csv.Error("a quotation runs over rows")
+                yield line, row
+                line = reader.line_num + 1
+        except csv.Error as error:
+            if strict:
+                raise UserError(
+                    f"{path}, line {line}: {error}. Close each quoted cell, and double the "
+                    "quotation marks inside it."
+                ) from None
+
+
+def _sample(path: Path, delimiter: str, quoted: bool = False) -> list[_Row]:
+    rows = _rows(path, delimiter, quoted or delimiter != "\t", strict=False)
+    return list(itertools.islice((row for row in rows if _filled(row[1])), _SAMPLE_ROWS))
+
+
+def _filled(row: list[str]) -> int:
+    return sum(bool(cell.strip()) for cell in row)
+
+
+def _usual_width(sample: list[_Row]) -> tuple[int, int]:
+    """The commonest number of cells in a row, and how many rows have it."""
+    widths = collections.Counter(len(row) for _, row in sample)
+    return widths.most_common(1)[0] if widths else (1, 0)
+
+
+def _fit(sample: list[_Row], delimiter: str, path: Path) -> tuple[int, bool]:
+    width, rows = _usual_width(sample)
+    is_default = delimiter == ("\t" if path.suffix.lower() == ".tsv" else ",")
+    return (rows, False) if width > 1 else (0, is_default)
+
+
+def _header_line(sample: list[_Row], known: Set[str]) -> int:
+    """The header is the first row with a known name, or else the first full one."""
+    full = min(_usual_width(sample)[0], max(_filled(row) for _, row in sample))
+    named = (
+        line
+        for line, row in sample
+        if _filled(row) >= min(2, full - 1) and known & {cell.strip().lower() for cell in row}
+    )
+    # pandas leaves its index without a name.
+    whole = (line for line, row in sample if _filled(row) + (not row[0].strip()) >= full)
+    return next(itertools.chain(named, whole))
+
+
+def _read(path: Path, delimiter: str, known: Set[str], quoted: bool) -> Table:
+    sample = _sample(path, delimiter, quoted)
+    if not sample:
+        raise UserError(f"{path} is empty: give it a header, and one row an example.")
+    start = _header_line(sample, known)
+    rows = itertools.dropwhile(lambda row: row[0] < start, _rows(path, delimiter, quoted))
+    header = [name.strip() for name in next(rows)[1]]
+    width = len(header)
+    named_width = max((at + 1 for at, name in enumerate(header) if name), default=width)
+    lines, ragged, chunks = [], [], []
+    while batch := list(itertools.islice(rows, 1 + _CHUNK_CELLS // width)):
+        kept = []
+        for line, row in batch:
+            # A lone "" is how a table of one column writes an empty cell.
+            if not any(map(str.strip, row)) and (row, width) != ([""], 1):
+                continue
+            if len(row) < named_width or _filled(row[width:]):
+                ragged.append(f"line {line} has {len(row)}")
+            lines.append(line)
+            kept.append(row if len(row) == width else (row + [""] * width)[:width])
+        chunks.append(np.strings.strip(np.array(kept, "T").reshape(-1, width)))
+    if ragged:
+        raise UserError(
+            f"{path}: the header on line {start} has {width} cells, but {listing(ragged, 20)}. "
+            f"Give each row {width}, and put quotation marks around a cell with {delimiter!r} in it."
+        )
+    if not lines:
+        raise UserError(f"{path} has a header but no rows: add one row an example.")
+    titles = [line for line, _ in sample if line < start]
+    return Table(header, np.concatenate(chunks), lines, delimiter, titles)
