@@ -1,5 +1,7 @@
 """Sentiment from text and audio on CMU-MOSI."""
 
+from typing import Any
+
 from fusion_jax.config import Config, EncoderConfig, FusionConfig, TrainConfig
 
 CONFIG = Config(
@@ -10,4 +12,4 @@ CONFIG = Config(
     train=TrainConfig(epochs=25, learning_rate=2e-3),
 )
 
-VARIANTS = {"lmf": {}}
+VARIANTS: dict[str, dict[str, Any]] = {"lmf": {}}

@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from fusion_jax.errors import UserError
     from fusion_jax.launching import train
     from fusion_jax.runs import Run, evaluate, load_run, predict
+    from fusion_jax.studies.chip import study_chip
 
 __all__ = [
     "Config",
@@ -20,10 +21,11 @@ __all__ = [
     "load_run",
     "override",
     "predict",
+    "study_chip",
     "train",
 ]
 
-_HOMES = ("errors", "config", "data.dataset", "runs", "launching")
+_HOMES = ("errors", "config", "data.dataset", "runs", "launching", "studies.chip")
 
 
 def __getattr__(name: str) -> Any:

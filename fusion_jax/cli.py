@@ -1,6 +1,7 @@
 """The command line: flags in, one call out. The only place that prints errors and exits."""
 
 import argparse
+import collections
 import json
 import logging
 import os
@@ -12,7 +13,7 @@ import fusion_jax
 from fusion_jax.config import list_experiments, load_config
 from fusion_jax.errors import UserError, suggest
 
-_FIELD_FLAG = "--config."
+_DOTTED = {"train": ("--config.",), "chip": ("--chip.", "--device.")}
 _EXAMPLES = """examples:
   fusion-jax train --config=quickstart
   fusion-jax train --config=own_data --config.data.path=my.npz --workdir=runs/mine
@@ -46,16 +47,22 @@ def _fail(message: str, status: int = 1) -> NoReturn:
 
 def _parse(argv: list[str]) -> argparse.Namespace:
     parser, commands = _parser()
-    if argv and argv[0].startswith("-") and argv[0] not in ("-h", "--help"):
-        named = [word for word in argv[1:2] if word in commands and "=" in argv[0]]
-        argv = [*(named or ["train"]), *(word for word in argv if word not in named)]
-    if argv and not argv[0].startswith("-") and argv[0] not in commands:
+    if not argv or argv[0] in ("-h", "--help"):
+        return parser.parse_args(["--help"])
+    if argv[0].startswith("-"):
+        argv = ["train", *argv]
+    if argv[0] not in commands:
         raise UserError(f"There is no command {argv[0]!r}: {suggest(argv[0], commands)}")
-    for flag in {word.partition("=")[0] for word in argv if word.startswith(_FIELD_FLAG)}:
-        commands["train"].add_argument(flag, dest=flag, help=argparse.SUPPRESS)
-    flags = parser.parse_args(argv or ["--help"])
-    given = (word.partition("=")[0] for word in argv if word.startswith(_FIELD_FLAG))
-    flags.changes = {flag.removeprefix(_FIELD_FLAG): getattr(flags, flag) for flag in given}
+    # Dotted flags name the fields of a record, which checks them itself.
+    names = (word.partition("=")[0] for word in argv)
+    dotted = dict.fromkeys(name for name in names if name.startswith(_DOTTED.get(argv[0], ())))
+    for flag in dotted:
+        commands[argv[0]].add_argument(flag, dest=flag, help=argparse.SUPPRESS)
+    flags = parser.parse_args(argv)
+    flags.fields = collections.defaultdict(dict)
+    for flag in dotted:
+        record, _, field = flag.removeprefix("--").partition(".")
+        flags.fields[record][field] = getattr(flags, flag)
     return flags
 
 
@@ -91,12 +98,29 @@ def _parser() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParse
     predict = command("predict", _predict)
     predict.add_argument("--input", metavar="FILE", required=True, help="data, labelled or not")
     predict.add_argument("--output", metavar="FILE.csv", required=True, help="where to write")
+    _add_chip_flags(command("chip", _chip))
     return parser, dict(subparsers.choices)
+
+
+def _add_chip_flags(chip: argparse.ArgumentParser) -> None:
+    chip.epilog = (
+        "Any chip setting or device figure is a flag, such as --chip.coupler_error_rad=0.03,\n"
+        "--chip.launch_power_mw=1 or --device.phase_shifter_mw=5. docs/photonics.md lists them."
+    )
+    add = chip.add_argument
+    add("--preset", default="typical", help="ideal, typical (the default), harsh or full")
+    add("--chips", type=int, default=100, help="how many to sample (default 100); 0 needs no data")
+    add("--tune", action="store_true", help="also tune each chip from forward passes (slow)")
+    add("--no-sweeps", action="store_true", help="skip accuracy against each error source")
+    add("--rank", type=int, help="first compress the layers to this TT rank")
+    add("--split", default="test", help="the rows to score: train, valid or test (the default)")
+    add("--input", metavar="FILE", help="the run's data, if it has moved")
+    add("--output", metavar="DIR", help="where to write (default: chip/ in the run folder)")
 
 
 def _train(flags: argparse.Namespace) -> None:
     """train a model, or resume its training (the default command)"""
-    config = load_config(flags.config, flags.changes)
+    config = load_config(flags.config, flags.fields["config"])
     _cache_compilations()
     run = fusion_jax.train(config, flags.workdir)
     results = run.results
@@ -122,6 +146,36 @@ def _predict(flags: argparse.Namespace) -> None:
     print(f"Wrote {len(columns['id'])} predictions to {flags.output}")
 
 
+def _chip(flags: argparse.Namespace) -> None:
+    """put a run on a simulated photonic chip: phases, cost, and accuracy once fabricated"""
+    errors, devices = (_numbers(record, flags.fields[record]) for record in ("chip", "device"))
+    _cache_compilations()
+    study = fusion_jax.study_chip(
+        flags.workdir,
+        flags.preset,
+        errors=errors,
+        devices=devices,
+        chips=flags.chips,
+        tune=flags.tune,
+        sweeps=not flags.no_sweeps,
+        rank=flags.rank,
+        data=flags.input,
+        split=flags.split,
+        output=flags.output,
+    )
+    print(study.summary(), f"The phases, tables and plots are in {study.folder}", sep="\n")
+
+
+def _numbers(record: str, fields: dict[str, str]) -> dict[str, float]:
+    numbers = {}
+    for name, text in fields.items():
+        try:
+            numbers[name] = float(text)
+        except ValueError:
+            raise UserError(f"--{record}.{name} is {text!r}: give a number.") from None
+    return numbers
+
+
 def _show_progress(quiet: bool) -> None:
     from absl import logging as library_logging
 
@@ -137,10 +191,7 @@ def _cache_compilations() -> None:
     import jax
     import platformdirs
 
-    if (
-        jax.config.jax_compilation_cache_dir is None
-        and "JAX_COMPILATION_CACHE_DIR" not in os.environ
-    ):
+    if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
         cache = platformdirs.user_cache_path("fusion_jax") / "compiled"
         jax.config.update("jax_compilation_cache_dir", str(cache))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)

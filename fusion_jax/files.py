@@ -12,7 +12,9 @@ from typing import Any
 from fusion_jax.errors import UserError
 
 _FORMULA_START = ("=", "+", "-", "@", "\t", "\r")
-_NUMBERS = re.compile(r"[-+]?[\d.]+(e[-+]?\d+)?(;[-+]?[\d.]+(e[-+]?\d+)?)*")
+# Signed numbers, and ids such as YouTube's -3g5yACwYnA_1, which must still join with their rows.
+# With no parenthesis, pipe, quote or space, they can call nothing.
+_HARMLESS = re.compile(r"[-+][-+\w.;$\[\]]*")
 
 
 @contextlib.contextmanager
@@ -51,4 +53,4 @@ def write_csv(path: Path, header: Sequence[str], rows: Iterable[Iterable[Any]]) 
 
 def _as_text(cell: Any) -> Any:
     is_formula = isinstance(cell, str) and cell.startswith(_FORMULA_START)
-    return f"'{cell}" if is_formula and not _NUMBERS.fullmatch(cell) else cell
+    return f"'{cell}" if is_formula and not _HARMLESS.fullmatch(cell) else cell

@@ -63,12 +63,10 @@ class Run:
 
         With no `data`, the run's own data is read again, and the split is `test` unless given.
         """
-        if split not in (None, *Splits._fields):
-            raise UserError(f"There is no split {split!r}: {suggest(str(split), Splits._fields)}")
         dataset = self.read(data)
         rows = np.arange(len(dataset))
         if split or data is None:
-            rows = getattr(self.split(dataset), split or "test")
+            rows = self.rows(dataset, split or "test")
         task = self.fitted.task
         return task.metrics(self.outputs(dataset, rows), task.targets(dataset)[rows])
 
@@ -76,8 +74,8 @@ class Run:
         self, data: readers.Source, output: str | os.PathLike | None = None
     ) -> dict[str, np.ndarray]:
         """The columns `id`, `prediction` and any probabilities, also written to a CSV `output`."""
-        if output is not None and Path(output).suffix.lower() != ".csv":
-            raise UserError(f"Predictions are written as CSV: end the name {output} with .csv.")
+        if output is not None:
+            self._check_output(Path(output).expanduser(), data)
         # Only ids and the model's own modalities matter, so nothing else can get in the way.
         dataset = readers.read(data, self.config.data, only={"id", *self.fitted.featurisers})
         outputs = self.outputs(dataset, np.arange(len(dataset)))
@@ -104,13 +102,25 @@ class Run:
             )
         return dataset
 
-    def split(self, dataset: Dataset) -> Splits:
-        return split_rows(dataset, self.config.data, self.fitted.task.strata(dataset))
+    def rows(self, dataset: Dataset, split: str) -> np.ndarray:
+        """The numbers of the rows that the run's rule puts in this split."""
+        if split not in Splits._fields:
+            raise UserError(f"There is no split {split!r}: {suggest(split, Splits._fields)}")
+        splits = split_rows(dataset, self.config.data, self.fitted.task.strata(dataset))
+        return getattr(splits, split)
 
     def outputs(self, dataset: Dataset, rows: np.ndarray) -> np.ndarray:
         """The model's raw outputs, such as logits, for these rows."""
         examples = Examples(prepare_inputs(dataset, self.fitted.featurisers))
         return finite_outputs(self.trained, examples, rows, dataset.source)
+
+    def _check_output(self, output: Path, data: readers.Source) -> None:
+        if output.suffix.lower() != ".csv":
+            raise UserError(f"Predictions are written as CSV: end the name {output} with .csv.")
+        precious = (data, self.config.data.path, self.folder / "test_predictions.csv")
+        for path in (Path(x).expanduser() for x in precious if isinstance(x, str | os.PathLike)):
+            if path.exists() and output.exists() and output.samefile(path):
+                raise UserError(f"Predictions would overwrite {path}: give another --output.")
 
 
 def finite_outputs(

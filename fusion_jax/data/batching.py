@@ -1,6 +1,7 @@
 """Batches in a few fixed shapes, in an order that follows from the seed and the epoch alone."""
 
 import dataclasses
+import itertools
 import math
 from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
@@ -72,11 +73,11 @@ class Bucket:
 
 
 class Dispatch(NamedTuple):
-    """Batches of one shape, as (batches, rows) row numbers. Only the first `count` are real."""
+    """Batches of one shape, as (batches, rows) row numbers. Only the first `real` count."""
 
     rows: np.ndarray
     steps: tuple[int, ...]
-    count: int
+    real: int
 
 
 def pad_sequences(sequences: Rows, rows: np.ndarray, steps: int, fill: np.generic) -> np.ndarray:
@@ -97,7 +98,7 @@ def make_buckets(examples: Examples, rows: np.ndarray, batch_size: int, most: in
     batches = np.maximum.reduceat(lengths[order], np.arange(0, len(rows), batch_size))
     edges = [0, len(batches)]
     while len(edges) <= most:
-        spans = list(zip(edges, edges[1:], strict=False))
+        spans = list(itertools.pairwise(edges))
         work = sum((end - start) * batches[start:end].max(axis=0).sum() for start, end in spans)
         saving, edge = max(_best_cut(batches, start, end) for start, end in spans)
         if saving <= _WORTHWHILE_SAVING * work:
@@ -108,7 +109,7 @@ def make_buckets(examples: Examples, rows: np.ndarray, batch_size: int, most: in
             np.sort(rows[order[start * batch_size : end * batch_size]]),
             tuple(batches[start:end].max(axis=0).tolist()),
         )
-        for start, end in zip(edges, edges[1:], strict=False)
+        for start, end in itertools.pairwise(edges)
     ]
 
 

@@ -82,7 +82,8 @@ def initialise(
     for name, vectors in _word_vectors(featurisers).items():
         if name not in fixed:
             electronic[encoder_name(name), "embedding"] = vectors
-    layers, layer_weights = dict(model.layers), {}
+    layers = dict(model.layers)
+    layer_weights: dict[str, weights.Weights] = {}
     if source:
         for path, value in traverse_util.flatten_dict(
             source.variables.params["electronic"]

@@ -1,24 +1,53 @@
-"""A model on an imperfect chip."""
+"""A model as a chip: its conversion to phases, its errors, and its cost."""
 
 import dataclasses
 from collections.abc import Mapping
+from typing import TypeVar
 
 import jax
 
 from fusion_jax import photonics
+from fusion_jax.config import LayerConfig, SubstrateConfig
 from fusion_jax.errors import UserError, suggest
+from fusion_jax.models.building import plan_model
 from fusion_jax.models.model import Model, Variables
-from fusion_jax.substrates import bound
+from fusion_jax.substrates import Layer, Product, bound
+
+_Record = TypeVar("_Record", photonics.ChipSpec, photonics.DeviceFigures)
 
 
 def chip_spec(preset: str, errors: Mapping[str, float] | None = None) -> photonics.ChipSpec:
     """A preset, with some of its fields changed."""
     if preset not in photonics.PRESETS:
         raise UserError(f"There is no chip preset {preset!r}: {suggest(preset, photonics.PRESETS)}")
-    fields = [field.name for field in dataclasses.fields(photonics.ChipSpec)]
-    for name in (errors or {}).keys() - fields:
-        raise UserError(f"A chip has no setting {name}: {suggest(name, fields)}")
-    return dataclasses.replace(photonics.PRESETS[preset], **(errors or {}))  # type: ignore[arg-type]
+    return _changed(photonics.PRESETS[preset], errors or {}, "chip setting")
+
+
+def device_figures(changes: Mapping[str, float] | None = None) -> photonics.DeviceFigures:
+    return _changed(photonics.DeviceFigures(), changes or {}, "device figure")
+
+
+def _changed(record: _Record, changes: Mapping[str, float], what: str) -> _Record:
+    fields = [field.name for field in dataclasses.fields(record)]
+    for name in changes.keys() - fields:
+        raise UserError(f"There is no {what} {name}: {suggest(name, fields)}")
+    return dataclasses.replace(record, **changes)  # type: ignore[arg-type]
+
+
+def plan_photonic(model: Model, rank: int | None = None) -> Model:
+    """The model with its layers as phases: exactly as they are, or else at TT rank `rank`.
+
+    A model that is partly photonic already keeps its other layers electronic, as its config chose.
+    """
+    parts: dict[str, Layer | Product] = {**model.layers, **model.products}
+    is_mixed = any(layer.kind == "photonic" for layer in model.layers.values())
+    moved = LayerConfig(kind="photonic", rank=rank)
+    layers = {
+        name: LayerConfig(kind=part.kind) if is_mixed and part.kind != "photonic" else moved
+        for name, part in parts.items()
+    }
+    config = dataclasses.replace(model.config, substrate=SubstrateConfig("photonic", layers=layers))
+    return plan_model(config, model.inputs, model.task, model)
 
 
 def on_random_chip(
@@ -28,7 +57,40 @@ def on_random_chip(
     key: jax.Array,
     *,
     correct: bool = False,
+    tune: bool = False,
 ) -> bound.ProgrammedChip:
-    """The model's phases, set on the chip that `key` draws."""
+    """The model's phases, set on the chip that `key` draws, with any of the two remedies."""
     chip = bound.sample_chip(key, spec, model.layers, model.products)
-    return bound.program(chip, model.layers, variables.params["layers"], correct=correct)
+    tuning_key = jax.random.fold_in(key, 1) if tune else None
+    return bound.program(chip, model.layers, variables.params["layers"], correct, tuning_key)
+
+
+def model_cost(
+    model: Model,
+    spec: photonics.ChipSpec | None = None,
+    devices: photonics.DeviceFigures | None = None,
+) -> photonics.ChipCost:
+    """The cost of the model's photonic layers and products."""
+    parts: dict[str, Layer | Product] = {**model.layers, **model.products}
+
+    def feeding(name: str) -> tuple[str, ...]:
+        """The nearest parts on the chip, looking through electronic ones."""
+        nearest = [
+            (source,) if parts[source].kind == "photonic" else feeding(source)
+            for source in parts[name].after
+        ]
+        return tuple(sorted(set().union(*nearest)))
+
+    layers = [
+        photonics.LayerUse(
+            name, x.shape, x.in_features, x.out_features, x.uses, x.per_token, feeding(name)
+        )
+        for name, x in model.layers.items()
+        if x.kind == "photonic"
+    ]
+    products = [
+        photonics.ProductUse(name, x.factors, x.width, after=feeding(name))
+        for name, x in model.products.items()
+        if x.kind == "photonic"
+    ]
+    return photonics.chip_cost(layers, products, spec, devices)

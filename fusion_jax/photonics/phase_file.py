@@ -1,8 +1,6 @@
 """The phases to program, as a table that a lab can load without this library."""
 
-import csv
 import dataclasses
-import json
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -10,6 +8,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from fusion_jax.files import write_csv, write_json
 from fusion_jax.photonics.chip import Chip, sample_chip
 from fusion_jax.photonics.circuit import SHIFTER
 from fusion_jax.photonics.core import core_circuit
@@ -54,12 +53,9 @@ class PhaseTable:
 
     def write(self, folder: str | Path) -> None:
         """Write `phases.csv` and `layers.json`."""
-        folder = Path(folder)
-        folder.mkdir(parents=True, exist_ok=True)
-        with (folder / "phases.csv").open("w", newline="", encoding="utf-8") as file:
-            csv.writer(file, lineterminator="\n").writerows([PhaseRow._fields, *self.rows])
+        write_csv(Path(folder) / "phases.csv", PhaseRow._fields, self.rows)
         layers = {name: dataclasses.asdict(layer) for name, layer in self.layers.items()}
-        (folder / "layers.json").write_text(json.dumps(layers, indent=2) + "\n", encoding="utf-8")
+        write_json(Path(folder) / "layers.json", layers)
 
 
 def phase_table(

@@ -41,19 +41,21 @@ def program(
     chip: photonics.Chip,
     layers: Mapping[str, Layer],
     weights: Mapping[str, layer_weights.Weights],
-    *,
-    ranges: Mapping[str, jax.Array] | None = None,
     correct: bool = False,
-    trims: photonics.Trims | None = None,
+    tuning_key: jax.Array | None = None,
 ) -> ProgrammedChip:
+    """Set the layers' phases on the chip. Given a key for its probes, the chip is also tuned."""
     phases, shapes = layer_weights.phases_of(layers, weights), layer_weights.photonic_shapes(layers)
+    trims = None
+    if tuning_key is not None:
+        trims = photonics.tune_chip(phases, shapes, chip, tuning_key, correct=correct)
     realised = photonics.realise_layers(phases, shapes, chip, correct=correct, trims=trims)
     # Padding has no modulators and no detectors.
     cropped = {
         name: dataclasses.replace(layer, transfer=layers[name].crop(layer.transfer))
         for name, layer in realised.items()
     }
-    return ProgrammedChip(chip, cropped, ranges)
+    return ProgrammedChip(chip, cropped)
 
 
 class BoundSubstrate(Substrate):

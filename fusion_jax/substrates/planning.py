@@ -15,6 +15,12 @@ MAX_MESH = 1024
 _NO_REQUEST = LayerConfig()
 
 
+class MeshTooLarge(UserError):
+    def __init__(self, fault: str) -> None:
+        super().__init__(f"Too large to simulate: {fault}. Set a low substrate.rank, such as 4.")
+        self.fault = fault
+
+
 def layer_config(config: SubstrateConfig, name: str) -> LayerConfig:
     """The substrate's settings, under those of each pattern that matches, later ones on top."""
     fields = {"kind": config.kind, "rank": config.rank}
@@ -49,6 +55,8 @@ def plan_layer(
         _check(planned, config.max_mesh)
     except UserError as error:
         raise UserError(f"Layer {layer.name}: {error}") from None
+    if planned.kind == "photonic" and (mesh := max(shape.mesh_sizes)) > MAX_MESH:
+        raise MeshTooLarge(f"{layer.name} needs a mesh of {mesh:,}, and the limit is {MAX_MESH:,}")
     return planned
 
 
@@ -105,9 +113,4 @@ def _check(layer: Layer, max_mesh: int | None) -> None:
         raise UserError(
             f"it needs a mesh of {mesh}, above substrate.max_mesh={max_mesh}: "
             "lower its modes or ranks."
-        )
-    if layer.kind == "photonic" and mesh > MAX_MESH:
-        raise UserError(
-            f"it needs a mesh of {mesh}, and the limit is {MAX_MESH}: "
-            f"set a low substrate.rank, such as {DEFAULT_RANK}."
         )

@@ -54,7 +54,8 @@ def saved_progress(folder: RunFolder, stage: str) -> tuple[Progress, list[np.nda
     if not (saved := checkpoints.epochs(folder.stage(stage), "latest")):
         return None
     leaves, facts = checkpoints.load(folder.stage(stage), "latest", saved[-1])
-    return Progress(**facts | {"best_merit": tuple(facts["best_merit"])}), leaves
+    facts["best_merit"] = tuple(facts["best_merit"])
+    return Progress(**facts), leaves
 
 
 def check_selection(model: Model, material: Material) -> None:
@@ -83,8 +84,13 @@ class Stage:
             material.examples, rows, size, self._train.length_buckets
         )
         steps = self._train.epochs * sum(math.ceil(len(x.rows) / size) for x in self._buckets)
-        numbers = (np.int32(x) for x in (start.model.config.seed, steps, len(rows)))
-        course = Course(*numbers, start.variables.fixed, teacher.variables if teacher else None)
+        course = Course(
+            seed=np.int32(start.model.config.seed),
+            steps=np.int32(steps),
+            training_rows=np.int32(len(rows)),
+            fixed=start.variables.fixed,
+            teacher=teacher.variables if teacher else None,
+        )
         self._course = sharding.replicate(course)
         self._variables = start.variables._replace(fixed=self._course.fixed)
         self._scorer = Scorer(start.model, material.examples, material.splits.valid)
@@ -97,7 +103,7 @@ class Stage:
         state = first_state(self._model, sharding.replicate(self._variables.params))
         best, progress = self._variables.params, Progress()
         if resumed:
-            progress, state = resumed[0], jax.tree.structure(state).unflatten(resumed[1])
+            progress, state = resumed[0], jax.tree.unflatten(jax.tree.structure(state), resumed[1])
         state = sharding.replicate(state)
         kept = {"latest": progress.epoch, "best": progress.best_epoch} if resumed else {}
         checkpoints.keep_only(self._folder.stage(self._name), **kept)
@@ -145,7 +151,7 @@ class Stage:
             batches = sharding.shard_rows(examples.batch(dispatch.rows, dispatch.steps), axis=1)
             jax.block_until_ready(state.step)
             state, log = train_steps(
-                self._model, self._teacher, state, self._course, batches, dispatch.count
+                self._model, self._teacher, state, self._course, batches, dispatch.real
             )
             logs.append(log)
         sums = jax.tree.map(lambda *parts: sum(map(np.sum, parts)), *jax.device_get(logs))

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import numpy as np
@@ -25,16 +26,18 @@ class Scorer:
         train, inputs = model.config.train, Examples(examples.inputs)
         longest = max(column.lengths[rows].max() for column in inputs.columns)
         size = train.batch_size * (_LARGER_BATCH if longest <= _SHORT_STEPS else 1)
-        self._rows, self._kept = rows, None
+        self._rows = rows
+        self._kept: list[tuple[np.ndarray, Batch]] | None = None
         self._make_batches = functools.partial(
             ordered_batches, inputs, rows, size, train.length_buckets, sharding.device_count()
         )
 
-    def map(self, function: Callable[[Batch], object]) -> list[tuple[np.ndarray, object]]:
+    def map(self, function: Callable[[Batch], Any]) -> list[tuple[np.ndarray, Any]]:
         """The function's result for each batch, beside the batch's row numbers."""
         if self._kept is not None:
             return [(numbers, function(batch)) for numbers, batch in self._kept]
-        results, kept, size = [], [], 0
+        results, size = [], 0
+        kept: list[tuple[np.ndarray, Batch]] = []
         for numbers, batch in self._make_batches():
             size += sum(np.asarray(leaf).nbytes for leaf in jax.tree.leaves(batch))
             batch = sharding.shard_rows(batch)

@@ -31,9 +31,9 @@ class TrainState(NamedTuple):
 class Course(NamedTuple):
     """What stays the same through a stage, and is no part of the compiled code."""
 
-    seed: jax.Array
-    steps: jax.Array
-    training_rows: jax.Array
+    seed: Any
+    steps: Any
+    training_rows: Any
     fixed: dict[str, Any]
     teacher: Variables | None = None
 

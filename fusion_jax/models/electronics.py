@@ -1,0 +1,69 @@
+"""What stays electronic when a model goes onto a chip."""
+
+import dataclasses
+from typing import Any
+
+import jax
+import numpy as np
+
+from fusion_jax.config.edit import encoder_config
+from fusion_jax.models.model import Trained
+from fusion_jax.models.network import Input, encoder_name
+
+
+@dataclasses.dataclass(frozen=True)
+class ElectronicPart:
+    name: str
+    what: str
+    parameters: int = 0
+
+
+def electronic_parts(trained: Trained) -> list[ElectronicPart]:
+    """Every operation off the chip. Between them they hold every parameter that is not a phase."""
+    model, params = trained.model, trained.variables.params
+    parts = [part for x in model.inputs for part in _encoder_parts(trained, x)]
+    for name, value in params["electronic"].get("fusion", {}).items():
+        use = "used in training only" if name == "discriminator" else "applied after detection"
+        parts.append(ElectronicPart(f"fusion/{name}", use, _size(value)))
+    parts += [
+        ElectronicPart(name, "a layer that the config keeps off the chip", layer.shape.weights)
+        for name, layer in model.layers.items()
+        if layer.kind != "photonic"
+    ]
+    parts += [
+        ElectronicPart(name, "a product that the config keeps off the chip")
+        for name, product in model.products.items()
+        if product.kind != "photonic"
+    ]
+    layers = params["layers"].values()
+    output = {"classification": "softmax", "multilabel": "sigmoid"}.get(model.task.kind)
+    return [
+        *parts,
+        ElectronicPart("biases", "added after detection", _size([x.get("bias") for x in layers])),
+        ElectronicPart("gains", "one for each layer", _size([x.get("log_gain") for x in layers])),
+        ElectronicPart("activations", "the nonlinearities between layers"),
+        ElectronicPart("output", output or "scaling to the label's units"),
+    ]
+
+
+def _encoder_parts(trained: Trained, modality: Input) -> list[ElectronicPart]:
+    name, config = modality.name, encoder_config(trained.model.config, modality.name)
+    own = dict(trained.variables.params["electronic"].get(encoder_name(name), {}))
+    if name in trained.variables.fixed:
+        parts = [("lookup", "word vectors, fixed as given", _size(trained.variables.fixed[name]))]
+    elif modality.kind == "text":
+        parts = [("lookup", "trained word embeddings", _size(own.pop("embedding")))]
+    else:
+        parts = [("scaling", "the training mean and deviation", 2 * modality.width)]
+    if modality.kind != "vector":
+        if config.kind == "attention":
+            parts.append(("attention", "positions, QKᵀ, softmax, AV and the residual sum", 0))
+        elif config.kind != "mlp" and config.depth:
+            parts.append(("lstm", "the state, and the gates' products", 0))
+        parts.append(("pooling", "over the steps", 0))
+    parts += [(part, "layer norm", _size(value)) for part, value in own.items()]
+    return [ElectronicPart(f"{name}/{part}", what, count) for part, what, count in parts]
+
+
+def _size(tree: Any) -> int:
+    return sum(np.size(leaf) for leaf in jax.tree.leaves(tree))

@@ -1,0 +1,169 @@
+"""The chip study: which phases to program, what the chip costs, and how accurate it will be."""
+
+import dataclasses
+import logging
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from flax import traverse_util
+
+from fusion_jax import photonics
+from fusion_jax.data import readers
+from fusion_jax.data.batching import Examples
+from fusion_jax.data.featurisers import prepare_inputs
+from fusion_jax.errors import UserError
+from fusion_jax.files import replacing, write_json
+from fusion_jax.models.building import initialise
+from fusion_jax.models.electronics import electronic_parts
+from fusion_jax.models.hardware import chip_spec, device_figures, model_cost
+from fusion_jax.models.model import Trained
+from fusion_jax.reports import chip_plots, chip_tables
+from fusion_jax.runs import Run, finite_outputs, load_run
+from fusion_jax.studies.bench import Bench
+from fusion_jax.studies.limits import plan_within_limits
+from fusion_jax.studies.sweeps import run_sweeps
+from fusion_jax.substrates.weights import phases_of, photonic_shapes
+
+logger = logging.getLogger(__name__)
+
+MAX_CHIPS = 100_000
+_REMEDIES = {
+    "uncorrected": {},
+    "corrected": {"correct": True},
+    "tuned": {"tune": True},
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class ChipStudy:
+    """`results` is what `chip.json` in `folder` holds."""
+
+    folder: Path
+    results: dict[str, Any] = dataclasses.field(repr=False)
+
+    def summary(self) -> str:
+        return chip_tables.summary(self.results)
+
+
+def study_chip(
+    workdir: str | os.PathLike | Run,
+    preset: str = "typical",
+    *,
+    errors: Mapping[str, float] | None = None,
+    devices: Mapping[str, float] | None = None,
+    chips: int = 100,
+    tune: bool = False,
+    sweeps: bool = True,
+    rank: int | None = None,
+    data: readers.Source | None = None,
+    split: str = "test",
+    output: str | os.PathLike | None = None,
+) -> ChipStudy:
+    """Convert a run to phases if need be, cost it, and score it on sampled chips.
+
+    Args:
+        errors: Fields of `photonics.ChipSpec` that differ from the preset's.
+        devices: Fields of `photonics.DeviceFigures` that differ from the published figures.
+        chips: How many to sample. With 0 there are no scores, and no data is read.
+        tune: Also score each chip after tuning it from forward passes.
+        sweeps: Also score against each error source, and against the launch power.
+        rank: Compress the layers to this TT rank first. By default the conversion is exact.
+        data: The run's data, if it is not where the config says.
+        output: The folder to write, by default `chip` in the run folder.
+    """
+    if not 0 <= chips <= MAX_CHIPS or (tune and not chips):
+        raise UserError(f"chips is {chips}: give a number from {int(tune)} to {MAX_CHIPS:,}.")
+    if rank is not None and rank < 1:
+        raise UserError(f"rank is {rank}: give 1 or more.")
+    run, spec, figures = load_run(workdir), chip_spec(preset, errors), device_figures(devices)
+    planned = plan_within_limits(run.model, rank, spec, tune)
+    labelled = _Labelled.read(run, data, split) if chips else None
+    trained = initialise(planned, run.fitted.featurisers, run.trained)
+    cost = dataclasses.asdict(model_cost(trained.model, spec, figures))
+    results = {
+        "preset": preset,
+        "spec": dataclasses.asdict(spec),
+        "rank": rank,
+        **cost,
+        "electronic": [dataclasses.asdict(part) for part in electronic_parts(trained)],
+    }
+    ranges = {}
+    if labelled:
+        logger.info("Scoring %d %s rows on %d chips.", len(labelled.rows), split, chips)
+        bench = Bench(
+            trained, labelled.examples, labelled.targets, labelled.training, labelled.rows
+        )
+        results["scores"] = _scores(bench, spec, chips, tune) | {"split": split}
+        metric, ranges = results["scores"]["metric"], bench.ranges
+        results["scores"]["trained"] = labelled.trained_scores[metric]
+        if sweeps:
+            logger.info("Sweeping each error source.")
+            results["sweeps"] = run_sweeps(bench, spec, metric, chips)
+    folder = Path(output).expanduser() if output else run.workdir / "chip"
+    _write(folder, trained, ranges, results)
+    return ChipStudy(folder, results)
+
+
+@dataclasses.dataclass(frozen=True)
+class _Labelled:
+    examples: Examples
+    targets: np.ndarray
+    training: np.ndarray
+    rows: np.ndarray
+    # Of the run's own model, before any conversion.
+    trained_scores: dict[str, Any]
+
+    @classmethod
+    def read(cls, run: Run, data: readers.Source | None, split: str) -> "_Labelled":
+        dataset, task = run.read(data), run.fitted.task
+        examples = Examples(prepare_inputs(dataset, run.fitted.featurisers))
+        training, rows = run.rows(dataset, "train"), run.rows(dataset, split)
+        targets = task.targets(dataset)
+        outputs = finite_outputs(run.trained, examples, rows, dataset.source)
+        return cls(examples, targets, training, rows, task.metrics(outputs, targets[rows]))
+
+
+def _scores(bench: Bench, spec: photonics.ChipSpec, chips: int, tune: bool) -> dict[str, Any]:
+    """Each remedy's scores, and its yield: the share of chips within a point of ideal, in %."""
+    first = next(iter(bench.ideal))
+    metric = "acc2_nonzero" if "acc2_nonzero" in bench.ideal else first
+    ideal = bench.ideal[metric]
+    scores: dict[str, Any] = {"metric": metric, "chips": chips, "ideal": ideal}
+    for name, remedy in _REMEDIES.items():
+        if name == "tuned" and not tune:
+            continue
+        metrics = bench.scores([spec], chips, name, **remedy)
+        each = metrics[metric][0]
+        # An error has no points: a chip passes within 1% of the ideal's.
+        passes = each <= 1.01 * ideal if metric == "mae" else each >= ideal - 1 - 1e-9
+        scores[name] = {
+            "mean": float(each.mean()),
+            "std": float(each.std()),
+            "yield": float(100 * passes.mean()),
+            "means": {key: float(values.mean()) for key, values in metrics.items()},
+            "each": each.tolist(),
+        }
+    return scores
+
+
+def _write(
+    folder: Path, trained: Trained, ranges: Mapping[str, Any], results: dict[str, Any]
+) -> None:
+    layers, params = trained.model.layers, trained.variables.params
+    shapes = photonic_shapes(layers)
+    table = photonics.phase_table(phases_of(layers, params["layers"]), shapes)
+    table.write(folder)
+    arrays = traverse_util.flatten_dict(params["electronic"], sep="/")
+    for name, layer in layers.items():
+        own = {k: x for k, x in params["layers"][name].items() if k not in ("phases", "log_gain")}
+        own |= {"in_ports": layer.in_ports, "out_ports": layer.out_ports}
+        own |= {"adc_range": ranges[name]} if name in ranges else {}
+        arrays |= {f"{name}/{key}": value for key, value in own.items()}
+    with replacing(folder / "electronics.npz") as temporary, temporary.open("wb") as file:
+        np.savez(file, allow_pickle=False, **arrays)
+    chip_tables.write(folder, results)
+    chip_plots.write(folder, results, table)
+    write_json(folder / "chip.json", results)
