@@ -13,9 +13,9 @@ class MediaConfig(Section):
     """docs/media.md explains each field."""
 
     audio: Literal["summary", "sequence"] = "summary"
-    spectrum: Literal["mfcc", "log_mel"] = "mfcc"
-    mel_bands: Annotated[int, Field(ge=8, le=128)] = 40
-    cepstra: Size = 20
+    spectrum: Literal["log_mel", "mfcc"] = "log_mel"
+    mel_bands: Annotated[int, Field(ge=8, le=96)] = 20
+    cepstra: Size = 13
     stack: Annotated[int, Field(ge=1, le=100)] = 3
     trim_db: Positive | None = 40.0
     image_layer: Literal["fc7", "fc6", "pooled", "grid"] = "fc7"

@@ -6,13 +6,15 @@ from pathlib import Path
 import numpy as np
 
 from fusion_jax.config import MediaConfig
-from fusion_jax.data.media.frames import Frames, analyse
+from fusion_jax.data.featurisers import MAX_STEPS
+from fusion_jax.data.media.frames import FRAMES_PER_SECOND, Frames, analyse
 from fusion_jax.data.media.recordings import DECODER, check_recording, read_recording
 from fusion_jax.data.media.summary import summarise
 from fusion_jax.errors import UserError
 
 # Part of the cache's key. Saved runs rely on today's numbers, so new features need a new setting.
-VERSION = 0
+VERSION = 1
+MAX_SECONDS = 3600
 
 
 class AudioExtractor:
@@ -28,7 +30,10 @@ class AudioExtractor:
         self.recipe: str | None = f"audio {VERSION}, {DECODER}, {settings}"
 
     def check(self, path: Path) -> None:
-        check_recording(path)
+        seconds = MAX_SECONDS
+        if self._config.audio == "sequence":
+            seconds = min(seconds, MAX_STEPS * self._config.stack // FRAMES_PER_SECOND)
+        check_recording(path, seconds)
 
     def decode(self, path: Path) -> np.ndarray:
         return read_recording(path)
@@ -50,9 +55,6 @@ class AudioExtractor:
 
 def _steps(frames: Frames, spectrum: np.ndarray, stack: int) -> np.ndarray:
     """Rows of `stack` frames side by side. The last frame is repeated to fill the last row."""
-    voiced, times = np.isfinite(frames.pitch), np.arange(len(spectrum))
-    # The contour is bridged across unvoiced frames; the periodicity tells which those are.
-    pitch = np.interp(times, times[voiced], frames.pitch[voiced]) if voiced.any() else frames.pitch
-    tracks = np.column_stack([spectrum, frames.energy, pitch, frames.periodicity])
+    tracks = np.column_stack([spectrum, frames.energy, frames.contour(), frames.periodicity])
     filled = np.pad(tracks, ((0, -len(tracks) % stack), (0, 0)), mode="edge")
     return filled.reshape(-1, stack * tracks.shape[1])

@@ -33,6 +33,15 @@ class Frames(NamedTuple):
     # The columns that `_spectral_shape` lists.
     shape: np.ndarray
 
+    @property
+    def voiced(self) -> np.ndarray:
+        return np.isfinite(self.pitch)
+
+    def contour(self) -> np.ndarray:
+        """The pitch, with straight lines across unvoiced frames. NaN if none is voiced."""
+        voiced, times = self.voiced, np.arange(len(self.pitch))
+        return np.interp(times, times[voiced], self.pitch[voiced]) if voiced.any() else self.pitch
+
     def cepstra(self, count: int) -> np.ndarray:
         """The first MFCCs, the zeroth included."""
         return scipy.fft.dct(self.log_mel, norm="ortho")[:, :count]

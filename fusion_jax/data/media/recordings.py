@@ -15,7 +15,6 @@ import soundfile
 from fusion_jax.data.media.formats import BadFile
 
 RATE = 16_000
-MAX_SECONDS = 3600
 MAX_RATE = 1_000_000
 DECODER = f"libsndfile {soundfile.__libsndfile_version__}"
 
@@ -27,13 +26,13 @@ _SHORTFALL = re.compile(r"^\s*(?:data|SSND|Data Size)\s*: (\d+) \(should be (\d+
 _OPEN_ENDED = 0x7F000000
 
 
-def check_recording(path: Path, max_seconds: float = MAX_SECONDS) -> None:
+def check_recording(path: Path, max_seconds: int) -> None:
     """Refuse from the header alone."""
     with _opened(path) as file:
         if file.samplerate > MAX_RATE:
             raise BadFile(f"sampled above {MAX_RATE:,} Hz (resample them)")
         if file.frames > max_seconds * file.samplerate:
-            raise BadFile(f"longer than {max_seconds:g} seconds (cut them into shorter examples)")
+            raise BadFile(f"longer than {max_seconds} seconds (cut them into shorter examples)")
         for declared, found in _SHORTFALL.findall(file.extra_info):
             if int(found) < int(declared) < _OPEN_ENDED:
                 raise BadFile(_DAMAGED)
