@@ -13,11 +13,11 @@ _SUFFIXES: dict[Medium, str] = {
     "image": ".jpg .jpeg .jfif .png .bmp .gif .tif .tiff .webp .avif .ppm .pgm .pbm .jp2",
     "array": ".npy",
 }
-_MEDIA = {suffix: medium for medium, words in _SUFFIXES.items() for suffix in words.split()}
+MEDIA = {suffix: medium for medium, words in _SUFFIXES.items() for suffix in words.split()}
 # These cannot be decoded. Knowing them keeps a column of such paths from being taken for text.
 _TO_CONVERT = ".m4a .aac .wma .amr .mp4 .mov .avi .mkv .webm .flv .heic .heif"
 
-SUFFIXES = frozenset([*_MEDIA, *_TO_CONVERT.split()])
+SUFFIXES = frozenset([*MEDIA, *_TO_CONVERT.split()])
 
 
 class BadFile(Exception):
@@ -41,6 +41,6 @@ class Extractor(Protocol):
 
 
 def medium_of(path: Path) -> Medium:
-    if (medium := _MEDIA.get(path.suffix.lower())) is None:
+    if (medium := MEDIA.get(path.suffix.lower())) is None:
         raise BadFile("in a format that is not read (convert to .wav, .flac, .jpg, .png or .npy)")
     return medium
