@@ -4,12 +4,48 @@ from typing import Any
 
 from fusion_jax.config import Config, EncoderConfig, FusionConfig, TrainConfig
 
+_LSTM = {"kind": "lstm", "projection": 16, "width": 32, "latent": 32, "word_dropout": 0.1}
+
 CONFIG = Config(
     name="mosi",
     encoder=EncoderConfig(width=8, latent=4, dropout=0.3, input_dropout=0.3),
-    encoders={"text": {"kind": "lstm", "width": 64, "latent": 32, "word_dropout": 0.1}},
+    # The audio features are easy to learn by heart, so they get heavy noise.
+    encoders={"text": _LSTM, "audio": {"input_noise": 2.0}},
     fusion=FusionConfig(method="low_rank", direct=True),
-    train=TrainConfig(epochs=25, learning_rate=2e-3),
+    train=TrainConfig(epochs=25, learning_rate=4e-3, weight_decay=0.3),
 )
 
-VARIANTS: dict[str, dict[str, Any]] = {"lmf": {}}
+_ATTENTION = {
+    "kind": "attention",
+    "width": 8,
+    "heads": 1,
+    "latent": None,
+    "dropout": 0.1,
+    "word_dropout": 0.1,
+}
+_WORD_LAYER = {
+    "in_modes": (4, 4, 4, 5),
+    "out_modes": (8, 1, 1, 1),
+    "ranks": (1, 2, 2, 2, 1),
+    "learn_wiring": True,
+}
+
+VARIANTS: dict[str, dict[str, Any]] = {
+    "lmf": {},
+    "tomfn": {
+        "encoders.text": _ATTENTION,
+        "encoders.audio": {"depth": 0, "latent": 2, "input_noise": 2.0},
+        "fusion.rank": 2,
+        "fusion.dropout": 0.0,
+        "substrate": {
+            "kind": "photonic",
+            "rank": 2,
+            "max_mesh": 8,
+            "layers": {"text/input": _WORD_LAYER},
+        },
+        "train.length_buckets": 2,
+        "train.phase_learning_rate": 4e-3,
+        "train.distil": 0.5,
+        "stages": {"dense": {"substrate.kind": "dense", "train.distil": 0.0}},
+    },
+}

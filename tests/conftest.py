@@ -1,10 +1,15 @@
 import os
+import tempfile
 
 import hypothesis
-import jax
 
+# Set before JAX starts, and inherited by the commands that tests run.
+_CACHE = tempfile.TemporaryDirectory()
+os.environ["XDG_CACHE_HOME"] = _CACHE.name
+os.environ["JAX_COMPILATION_CACHE_DIR"] = _CACHE.name
+os.environ["JAX_PLATFORMS"] = "cpu"
 # Two simulated devices, so that every test of the trainer also covers its sharding.
-jax.config.update("jax_num_cpu_devices", 2)
+os.environ["JAX_NUM_CPU_DEVICES"] = "2"
 # The tests run tiny programs once: compiling them is most of the cost.
 os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
 

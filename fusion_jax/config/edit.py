@@ -58,9 +58,11 @@ def differences(old: Config, new: Config) -> dict[str, tuple[Any, Any]]:
         for name in before | after
         if before.get(name) != after.get(name)
     }
-    if not changed and list(old.stages) != list(new.stages):
-        return {"stages": (list(old.stages), list(new.stages))}
-    return changed
+    orders = {
+        "stages": (list(old.stages), list(new.stages)),
+        "substrate.layers": (list(old.substrate.layers), list(new.substrate.layers)),
+    }
+    return changed or {name: pair for name, pair in orders.items() if pair[0] != pair[1]}
 
 
 def encoder_config(config: Config, modality: str) -> EncoderConfig:

@@ -1,0 +1,140 @@
+import itertools
+import json
+import shutil
+import signal
+import time
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+import tiny
+from orbax.checkpoint import v1 as orbax
+
+import fusion_jax
+from fusion_jax import UserError
+from fusion_jax.training import loop
+
+DATA = tiny.vectors()
+STAGED = tiny.config(train__checkpoint_seconds=0, train__epochs=2, stages={"first": {"seed": 5}})
+
+
+class Killed(BaseException):
+    pass
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def assert_same_run(first, second):
+    tiny.assert_same_params(first, second)
+    for name in ("history.jsonl", "test_predictions.csv"):
+        assert (first.workdir / name).read_bytes() == (second.workdir / name).read_bytes()
+
+
+def kill_at(moment, patch):
+    """Die at the given change to the disk, leaving it half done."""
+    calls, real_save, real_remove = itertools.count(), orbax.save, shutil.rmtree
+
+    def dying(real, leave_half_done=lambda *_: None):
+        def call(*arguments, **keywords):
+            if next(calls) == moment:
+                leave_half_done(*arguments)
+                raise Killed
+            return real(*arguments, **keywords)
+
+        return call
+
+    def half_saved(path, _):
+        Path(f"{path}.orbax-checkpoint-tmp").mkdir()
+        with (path.parents[2] / "history.jsonl").open("a") as file:
+            file.write('{"stage": "fin')
+
+    patch.setattr(orbax, "save", dying(real_save, half_saved))
+    patch.setattr(shutil, "rmtree", dying(real_remove, lambda path: real_remove(path / "state")))
+    patch.setattr(Path, "rename", dying(Path.rename))
+    patch.setattr(Path, "replace", dying(Path.replace))
+
+
+def test_a_run_killed_at_any_write_resumes_to_the_same_result(tmp_path):
+    unbroken = fusion_jax.train(STAGED, tmp_path / "unbroken", data=DATA)
+    for moment in itertools.count():
+        folder = tmp_path / str(moment)
+        try:
+            with pytest.MonkeyPatch.context() as patch:
+                kill_at(moment, patch)
+                fusion_jax.train(STAGED, folder, data=DATA)
+            break
+        except Killed:
+            assert_same_run(unbroken, fusion_jax.train(STAGED, folder, data=DATA))
+            assert len(list(folder.glob("checkpoints/*/*"))) == 4
+    assert moment > 15
+
+
+def test_a_live_run_is_locked_and_a_killed_process_resumes(tmp_path):
+    np.savez(tmp_path / "data.npz", **DATA)
+    changes = {"data__path": tmp_path / "data.npz", "train__checkpoint_seconds": 0.05}
+    changes |= {"train__epochs": 150, "train__patience": 150}
+    command = [*tiny.flags(**changes), f"--workdir={tmp_path}/run"]
+    process = tiny.start(*command)
+    try:
+        while not list(tmp_path.glob("run/checkpoints/final/latest_*[0-9]")):
+            assert process.poll() is None, process.stdout.read()
+            time.sleep(0.005)
+        process.send_signal(signal.SIGSTOP)
+        with pytest.raises(UserError, match="Another process is working in"):
+            fusion_jax.train(tiny.config(**changes), tmp_path / "run")
+    finally:
+        process.kill()
+        process.communicate()
+    assert "Resuming stage final" in tiny.finish(*command)
+    unbroken = fusion_jax.train(tiny.config(**changes), tmp_path / "unbroken")
+    assert_same_run(unbroken, fusion_jax.load_run(tmp_path / "run"))
+
+
+def test_a_finished_run_is_never_overwritten(tmp_path):
+    fusion_jax.train(tiny.config(), tmp_path, data=DATA)
+    before = contents(tmp_path)
+    fusion_jax.train(tiny.config(), tmp_path, data=DATA)
+    with pytest.raises(UserError, match=r"seed is 0 there, 1 here, fusion.method is concat there"):
+        fusion_jax.train(tiny.config(seed=1, fusion__method="tensor"), tmp_path, data=DATA)
+    with pytest.raises(UserError, match="has changed since the run"):
+        fusion_jax.train(tiny.config(), tmp_path, data=tiny.vectors(seed=1))
+    assert contents(tmp_path) == before
+
+
+def test_somebody_elses_files_are_left_alone(tmp_path):
+    (tmp_path / "results.json").write_text("mine")
+    with pytest.raises(UserError, match=r"holds results\.json but is not a run"):
+        fusion_jax.train(tiny.config(), tmp_path, data=DATA)
+    assert list(contents(tmp_path).values()) == [b"mine"]
+
+
+def test_a_non_finite_loss_stops_the_run_and_keeps_the_last_good_checkpoint(tmp_path, monkeypatch):
+    real, epochs = loop.train_steps, itertools.count(1)
+
+    def diverging(model, teacher, state, *rest):
+        if next(epochs) == 3:
+            state = state._replace(params=jax.tree.map(lambda x: x * np.inf, state.params))
+        return real(model, teacher, state, *rest)
+
+    monkeypatch.setattr(loop, "train_steps", diverging)
+    with pytest.raises(UserError, match="not finite in epoch 3"):
+        fusion_jax.train(tiny.config(train__epochs=5), tmp_path, data=DATA)
+    run = fusion_jax.load_run(tmp_path)
+    assert (tmp_path / "checkpoints" / "final" / "latest_2").exists()
+    assert not (tmp_path / "results.json").exists()
+    best = max(epoch["valid"]["accuracy"] for epoch in run.history)
+    assert run.evaluate(DATA, "valid")["accuracy"] == best
+
+
+def test_a_newer_format_and_a_damaged_checkpoint_are_named(tmp_path):
+    fusion_jax.train(tiny.config(), tmp_path, data=DATA)
+    shutil.rmtree(next(tmp_path.glob("checkpoints/final/best_*")) / "state")
+    with pytest.raises(UserError, match="Cannot read the checkpoint"):
+        fusion_jax.predict(tmp_path, DATA)
+    facts = json.loads((tmp_path / "run.json").read_text())
+    (tmp_path / "run.json").write_text(json.dumps(facts | {"format_version": 99}))
+    with pytest.raises(UserError, match=r"run format 99.*upgrade"):
+        fusion_jax.load_run(tmp_path)

@@ -1,0 +1,150 @@
+import chex
+import jax
+import numpy as np
+import pytest
+import tiny
+from hypothesis import given
+from hypothesis import strategies as st
+
+import fusion_jax
+from fusion_jax.data import batching
+from fusion_jax.fusion import METHODS, Fused, Fusion, concat_fusion
+from fusion_jax.models.building import initialise
+from fusion_jax.objectives import masked_loss
+from fusion_jax.training import loop
+
+DATA = tiny.vectors()
+
+
+def train(folder, data=DATA, **changes):
+    return fusion_jax.train(tiny.config(**changes), folder, data=data)
+
+
+def test_the_seed_decides_the_result(tmp_path):
+    first, again, other = (train(tmp_path / name, seed=s) for name, s in ("a1", "b1", "c2"))
+    tiny.assert_same_params(first, again)
+    assert first.history == again.history != other.history
+
+
+def test_the_selected_checkpoint_is_the_one_scored_and_patience_stops_the_run(tmp_path):
+    # Validation labels that disagree with training make an early epoch the best.
+    data = dict(DATA, label=np.where(DATA["split"] == "valid", "sad", DATA["label"]))
+    run = train(tmp_path, data, train__epochs=40, train__patience=4)
+    scores, stage = [x["valid"]["accuracy"] for x in run.history], run.results["stages"]["final"]
+    assert stage["epochs"] == stage["best_epoch"] + 4 < 40
+    assert run.results["valid"]["accuracy"] == max(scores) == scores[stage["best_epoch"]]
+    assert run.evaluate(data, "valid") == run.results["valid"]
+    kept = sorted(path.name for path in (tmp_path / "checkpoints" / "final").iterdir())
+    assert kept == [f"best_{stage['best_epoch']}", f"latest_{stage['epochs']}"]
+
+
+def test_steps_to_a_dispatch_change_nothing_but_the_order(tmp_path, monkeypatch):
+    def in_order(examples, buckets, *, steps_per_dispatch, **rest):
+        (whole,) = batching.epoch_dispatches(examples, buckets, steps_per_dispatch=64, **rest)
+        return [batching.Dispatch(np.stack([x, x * 0 - 1]), whole.steps, 1) for x in whole.rows]
+
+    many = train(tmp_path / "many")
+    monkeypatch.setattr(loop, "epoch_dispatches", in_order)
+    tiny.assert_same_params(many, train(tmp_path / "single"), atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"fusion__method": "adversarial", "train__batch_size": 15},
+        {"fusion__method": "low_rank", "substrate__kind": "photonic", "encoder__kind": "mlp"},
+    ],
+)
+def test_two_devices_give_the_result_of_one(tmp_path, changes):
+    assert jax.local_device_count() == 2
+    np.savez(tmp_path / "data.npz", **tiny.mixed())
+    changes = {**changes, "data__path": tmp_path / "data.npz", "train__select": "last"}
+    tiny.finish(*tiny.flags(**changes), f"--workdir={tmp_path}/one", JAX_NUM_CPU_DEVICES="1")
+    one, two = fusion_jax.load_run(tmp_path / "one"), train(tmp_path / "two", None, **changes)
+    chex.assert_trees_all_close(one.history[-1]["train"], two.history[-1]["train"], rtol=1e-3)
+    outputs = [tiny.probabilities(run.predict(tmp_path / "data.npz")) for run in (one, two)]
+    np.testing.assert_allclose(*outputs, atol=2e-3)
+
+
+def test_the_discriminator_steps_first_and_alone(tmp_path):
+    def one_step(name, **changes):
+        run = train(
+            tmp_path / name,
+            fusion__method="adversarial",
+            train__epochs=1,
+            train__batch_size=100,
+            train__select="last",
+            **changes,
+        )
+        return tiny.flat(run.variables.params), run.history[-1]["train"]
+
+    base, base_losses = one_step("base")
+    # The model's rate and loss weight cannot reach the discriminator.
+    bolder, _ = one_step("model", train__learning_rate=0.3, fusion__adversarial_weight=5)
+    # The discriminator's rate changes the generator's loss within the same step.
+    _, sharper_losses = one_step("critic", fusion__discriminator_learning_rate=0.3)
+    for name in base:
+        assert np.array_equal(base[name], bolder[name]) == ("discriminator" in name), name
+    assert sharper_losses["task"] == base_losses["task"]
+    assert sharper_losses["generator"] != pytest.approx(base_losses["generator"], rel=0.01)
+
+
+def test_factors_can_have_their_own_learning_rate(tmp_path):
+    run = train(tmp_path, fusion__method="low_rank", fusion__factor_learning_rate=1e-9)
+    first = tiny.flat(initialise(run.model, run.fitted.featurisers).variables.params)
+    for name, value in tiny.flat(run.variables.params).items():
+        assert np.allclose(value, first[name], atol=1e-5) == ("factor" in name), name
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_one_modality_is_enough_for_any_fusion(tmp_path, method):
+    run = train(tmp_path, fusion__method=method, data__modalities=["face"], train__epochs=8)
+    assert run.results["test"]["accuracy"] > 60
+
+
+def test_a_new_fusion_needs_only_a_class_and_a_registry_line(tmp_path, monkeypatch):
+    class Shrunk(Fusion):
+        def __call__(self, latents, present, substrate, noise):
+            vector = substrate.linear("shrunk/map", concat_fusion(latents, present), 5)
+            return Fused(vector, {"size": masked_loss(vector**2)}, {"size": 10.0})
+
+    monkeypatch.setitem(METHODS, "shrunk", Shrunk)
+    run = train(tmp_path, fusion__method="shrunk")
+    assert run.model.layers["shrunk/map"].out_features == 5
+    assert run.history[-1]["train"]["size"] < 0.5 * run.history[1]["train"]["size"]
+
+
+def test_word_vectors_stay_as_given_unless_tuned_and_travel_with_the_run(tmp_path):
+    path = tmp_path / "vectors.txt"
+    path.write_text("so 0 0 1\ncalm 1 0 0\nglad 0 1 0\nsad -1 -1 0\nhappy 0 1 0\n")
+    common = {"data__word_vectors": path, "data__modalities": ["text"], "encoder__kind": "mlp"}
+    fixed = train(tmp_path / "fixed", tiny.mixed(), **common)
+    tuned = train(tmp_path / "tuned", tiny.mixed(), encoder__tune_word_vectors=True, **common)
+    path.unlink()
+    assert not any("embedding" in name for name in tiny.flat(fixed.variables.params))
+    change = tuned.variables.params["electronic"]["encoder_text"]["embedding"]
+    assert 0 < np.abs(change - fixed.variables.fixed["text"]).max() < 1
+    # A word that training never saw still has its vector.
+    found = tiny.probabilities(fusion_jax.predict(fixed.workdir, {"text": ["happy", "glad"]}))
+    np.testing.assert_allclose(found[0], found[1], atol=1e-6)
+
+
+@given(st.integers(1, 200), st.integers(1, 20), st.integers(1, 3), st.integers(1, 4))
+def test_an_epoch_holds_each_row_once_and_whole(rows, batch_size, devices, shapes):
+    lengths = np.random.default_rng(rows).geometric(0.05, size=rows).astype(np.int32)
+    steps = [np.full(n, row, np.int32) for row, n in enumerate(lengths)]
+    take = lambda at, size: batching.pad_sequences(steps, at, size, np.int32(-1))  # noqa: E731
+    examples = batching.Examples({"x": batching.Prepared(lengths, take)})
+    buckets = batching.make_buckets(examples, np.arange(rows), batch_size, shapes)
+    plan = {"seed": 0, "epoch": 1, "batch_size": batch_size, "steps_per_dispatch": 5}
+    counts, seen = np.zeros(rows, int), set()
+    for dispatch in batching.epoch_dispatches(examples, buckets, devices=devices, **plan):
+        batch = examples.batch(dispatch.rows, dispatch.steps)
+        assert batch.mask.shape[1] % devices == 0
+        assert batch.mask.sum(axis=1).max() <= batch_size
+        assert not batch.mask[dispatch.real :].any()
+        values = batch.inputs["x"].values[batch.mask]
+        counts += np.bincount(values[values >= 0], minlength=rows)
+        seen.add(batch.inputs["x"].values.shape)
+    assert counts.tolist() == lengths.tolist()
+    assert len(seen) <= shapes
