@@ -1,5 +1,6 @@
 """What a run is made from: frozen records, and the ways to load and change them."""
 
+from fusion_jax.config.corpus import CorpusConfig
 from fusion_jax.config.data import DataConfig
 from fusion_jax.config.edit import as_dict, differences, from_dict, override
 from fusion_jax.config.experiments import list_experiments, load_config
@@ -16,6 +17,7 @@ from fusion_jax.config.schema import (
 
 __all__ = [
     "Config",
+    "CorpusConfig",
     "DataConfig",
     "EncoderConfig",
     "FusionConfig",

@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
+from fusion_jax.config.corpus import CorpusConfig
 from fusion_jax.config.media import MediaConfig
 from fusion_jax.config.types import Count, Section, Seed, Size
 
@@ -23,3 +24,4 @@ class DataConfig(Section):
     spare_words: Count = 20_000
     min_word_count: Size = 2
     media: MediaConfig = field(default_factory=MediaConfig)
+    corpus: CorpusConfig = field(default_factory=CorpusConfig)

@@ -55,6 +55,8 @@ class Dataset:
     groups: np.ndarray | None = None
     # What a reader wants said beside every score, such as that the data is generated.
     notes: tuple[str, ...] = ()
+    # The text and its translations are lower-cased Moses tokens already.
+    is_tokenised: bool = False
 
     def __len__(self) -> int:
         return len(self.ids)
