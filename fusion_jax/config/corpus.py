@@ -19,3 +19,9 @@ class CorpusConfig(Section):
     subwords: Annotated[int, Field(ge=8)] = 4000
     clean_up: bool = False
     word2vec: bool = False
+    # What the readers take. docs/corpora.md explains these.
+    masked: bool = False
+    only_with_image: bool = False
+    test_split: str = "test_2016_flickr"
+    images: str | None = None
+    stack: Annotated[int, Field(ge=1, le=100)] = 4

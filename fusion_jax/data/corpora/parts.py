@@ -1,0 +1,79 @@
+"""A corpus comes as one set of files a split. This joins them into one data set."""
+
+import dataclasses
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from fusion_jax.config import DataConfig
+from fusion_jax.data.arrays import plain_name
+from fusion_jax.data.dataset import Column, Dataset
+from fusion_jax.errors import UserError, suggest
+
+TEXT = "text"
+
+
+@dataclasses.dataclass(frozen=True)
+class Part:
+    """The sentence pairs of one split."""
+
+    # train, valid or test.
+    split: str
+    # What the corpus calls the split, such as `dev5`.
+    name: str
+    # What messages call its text.
+    place: str
+    sources: Sequence[str]
+    targets: Sequence[str]
+
+    def __len__(self) -> int:
+        return len(self.sources)
+
+
+def line_ids(parts: Iterable[Part]) -> list[str]:
+    """Such as `val:12`, for line 12 of that split's files."""
+    return [f"{part.name}:{line}" for part in parts for line in range(1, len(part) + 1)]
+
+
+def corpus_folder(config: DataConfig, content: str) -> Path:
+    """`data.path`, which must be a folder. `content` says what the folder should hold."""
+    if not config.path:
+        raise UserError(f"data.path is not set: add --config.data.path=FOLDER, with {content}.")
+    folder = Path(config.path).expanduser()
+    if not folder.is_dir():
+        raise UserError(f"There is no folder {folder}: set data.path to the one with {content}.")
+    return folder
+
+
+def wanted_modalities(config: DataConfig, offered: Sequence[str], corpus: object) -> list[str]:
+    """Those in `data.modalities`, or else all that are offered and not ignored."""
+    wanted = [plain_name(name) for name in config.modalities]
+    for name in wanted:
+        if name not in offered:
+            mend = suggest(name, offered)
+            raise UserError(f"data.modalities names {name}, which {corpus} lacks: {mend}")
+    kinds = {plain_name(name): kind for name, kind in config.kinds.items()}
+    return wanted or [name for name in offered if kinds.get(name) != "ignore"]
+
+
+def join_parts(
+    source: object,
+    parts: Sequence[Part],
+    features: Mapping[str, Column],
+    wanted: Sequence[str],
+    kept: np.ndarray | None = None,
+) -> Dataset:
+    """The parts in order, or only their rows numbered in `kept`, which `features` then match."""
+
+    def joined(values: Iterable[str]) -> np.ndarray:
+        return np.array(list(values), object)[slice(None) if kept is None else kept]
+
+    columns = {TEXT: Column("text", joined(x for part in parts for x in part.sources)), **features}
+    return Dataset(
+        source=str(source),
+        ids=joined(line_ids(parts)),
+        modalities={name: columns[name] for name in wanted},
+        labels=joined(line for part in parts for line in part.targets),
+        splits=joined(part.split for part in parts for _ in range(len(part))),
+    )
