@@ -48,7 +48,7 @@ def read_files(
     collections.deque(files.each(extractor.check), maxlen=0)
     if files.faults:
         # The reading has failed already: decoding finds the other faults without the long part.
-        collections.deque(files.each(extractor.decode), maxlen=0)
+        collections.deque(files.each(lambda path: extractor.decode(path).size), maxlen=0)
         raise files.error(row_names)
     cache = FeatureCache(extractor.recipe) if extractor.recipe else None
     column, misfits = gather(len(paths), files.each(functools.partial(_extract, extractor, cache)))

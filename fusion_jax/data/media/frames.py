@@ -64,6 +64,8 @@ def analyse(samples: np.ndarray, mel_bands: int) -> Frames:
 
 
 def _analyse_windows(windows: np.ndarray, mel_bands: int) -> Frames:
+    # In double precision, differences between processors stay under the features' own rounding.
+    windows = windows.astype(np.float64)
     margin = (pitch.WINDOW - _WINDOW) // 2
     middle = windows[:, margin : margin + _WINDOW]
     spectrum = scipy.fft.rfft((middle - middle.mean(axis=1, keepdims=True)) * _TAPER, _FFT)

@@ -75,6 +75,8 @@ class ImageExtractor:
 def read_picture(path: Path) -> np.ndarray:
     """The middle of the picture as a viewer shows it: (224, 224, 3) bytes of RGB."""
     with _opened(path) as image:
+        # A large JPEG decodes at a fraction of its size for a fraction of the time and memory.
+        image.draft(None, (1024, 1024))
         ImageOps.exif_transpose(image, in_place=True)
         picture = _as_rgb(image)
         (width, height), side = picture.size, _CROP_SHARE * min(picture.size)
