@@ -15,7 +15,7 @@ from fusion_jax.config import Config, as_dict, load_config, override
 from fusion_jax.data import readers
 from fusion_jax.data.batching import Examples
 from fusion_jax.data.dataset import Dataset
-from fusion_jax.data.featurisers import fit_featurisers, prepare_inputs
+from fusion_jax.data.featurisers import prepare_inputs
 from fusion_jax.data.splits import split_rows
 from fusion_jax.errors import UserError, listing
 from fusion_jax.files import write_json
@@ -130,8 +130,8 @@ def _prepare(config: Config, dataset: Dataset, fingerprint: str, earlier: Run | 
         if earlier.fitted.fingerprint == fingerprint:
             seen = np.union1d(seen, earlier.fitted.seen_rows)
     else:
-        task = kind.fit(dataset, splits.train)
-        featurisers = fit_featurisers(dataset, splits.train, config.data)
+        task = kind.fit(dataset, splits.train, config.data)
+        featurisers = kind.fit_featurisers(dataset, splits.train, config.data)
     logger.info("  label: %s", task.describe())
     inputs = prepare_inputs(dataset, featurisers)
     for name in dataset.modalities.keys() - inputs.keys():

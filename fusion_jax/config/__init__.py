@@ -7,6 +7,7 @@ from fusion_jax.config.experiments import list_experiments, load_config
 from fusion_jax.config.media import MediaConfig
 from fusion_jax.config.schema import (
     Config,
+    DecoderConfig,
     EncoderConfig,
     FusionConfig,
     LayerConfig,
@@ -19,6 +20,7 @@ __all__ = [
     "Config",
     "CorpusConfig",
     "DataConfig",
+    "DecoderConfig",
     "EncoderConfig",
     "FusionConfig",
     "LayerConfig",

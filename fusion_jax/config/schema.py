@@ -39,11 +39,11 @@ class FusionConfig(Section):
     rank: Size = 4
     direct: bool = False
     factor_learning_rate: Positive | None = None
-    transfusion_weight: Weight = 1.0
+    transfusion_weight: Weight = 0.1
     transfusion_moves_encoders: bool = False
     target: str | None = None
     adversarial_weight: Weight = 0.1
-    generator_loss: Literal["minimax", "non_saturating"] = "non_saturating"
+    generator_loss: Literal["minimax", "non_saturating"] = "minimax"
     conditional: bool = False
     discriminator_width: Size = 64
     discriminator_learning_rate: Positive = 1e-3
@@ -72,10 +72,23 @@ class SubstrateConfig(Section):
 
 @dataclass(frozen=True)
 class TaskConfig(Section):
-    kind: Literal["auto", "classification", "multilabel", "regression"] = "auto"
+    kind: Literal["auto", "classification", "multilabel", "regression", "translation"] = "auto"
     hidden: tuple[Size, ...] = (64,)
     label_smoothing: Rate = 0.0
     regression_loss: Literal["l1", "l2"] = "l1"
+
+
+@dataclass(frozen=True)
+class DecoderConfig(Section):
+    """The head of a translation model."""
+
+    width: Size = 256
+    inner_width: Size = 512
+    attention: bool = True
+    dropout: Rate = 0.3
+    word_dropout: Rate = 0.0
+    beam: Annotated[int, Field(ge=1, le=100)] = 5
+    length_penalty: Weight = 1.0
 
 
 @dataclass(frozen=True)
@@ -113,6 +126,7 @@ class Config(Section):
     fusion: FusionConfig = field(default_factory=FusionConfig)
     substrate: SubstrateConfig = field(default_factory=SubstrateConfig)
     task: TaskConfig = field(default_factory=TaskConfig)
+    decoder: DecoderConfig = field(default_factory=DecoderConfig)
     train: TrainConfig = field(default_factory=TrainConfig)
     # The stages that run before this config, in order. By name: the fields that differ in each.
     stages: dict[str, dict[str, Any]] = field(default_factory=dict)

@@ -1,6 +1,7 @@
 """Batches in a few fixed shapes, in an order that follows from the seed and the epoch alone."""
 
 import dataclasses
+import functools
 import itertools
 import math
 from collections.abc import Callable, Iterator, Mapping
@@ -14,8 +15,8 @@ from fusion_jax.data.dataset import Rows
 NO_ROW = -1
 # The most that one dispatch may hold of its batches' numbers.
 _DISPATCH_BYTES = 64 * 2**20
-# Each shape costs a compilation, so it must save at least this share of the padded steps.
-_WORTHWHILE_SAVING = 0.15
+# Each shape costs a compilation, so it must save this share of the padded steps, or this many.
+_WORTHWHILE_SHARE, _WORTHWHILE_STEPS = 0.15, 10_000
 
 
 class Padded(NamedTuple):
@@ -88,20 +89,28 @@ def pad_sequences(sequences: Rows, rows: np.ndarray, steps: int, fill: np.generi
     return padded
 
 
-def make_buckets(examples: Examples, rows: np.ndarray, batch_size: int, most: int) -> list[Bucket]:
+def prepare_sentences(sentences: list[np.ndarray], padding: int) -> Prepared:
+    lengths = np.array([len(sentence) for sentence in sentences], np.int32)
+    return Prepared(lengths, functools.partial(pad_sequences, sentences, fill=np.int32(padding)))
+
+
+def make_buckets(
+    examples: Examples, rows: np.ndarray, batch_size: int, most: int, *, rounded: bool = False
+) -> list[Bucket]:
     """Up to `most` buckets, cut between whole batches where that saves the most padding."""
     lengths = np.stack([column.lengths[rows] for column in examples.columns], axis=1)
     is_sequence = np.array([column.is_sequence for column in examples.columns])
-    lengths = _round_up(lengths) * is_sequence
+    lengths = (_round_up(lengths) if rounded else np.maximum(lengths, 1)) * is_sequence
+    # A bucket is as long as its longest row in each column, so a row goes by its most unusual one.
     # Longest first, so that the one batch that is not full is a cheap one.
-    order = np.argsort(-lengths.sum(axis=1), kind="stable")
+    order = np.argsort(-(lengths / np.maximum(lengths.mean(axis=0), 1)).max(axis=1), kind="stable")
     batches = np.maximum.reduceat(lengths[order], np.arange(0, len(rows), batch_size))
     edges = [0, len(batches)]
     while len(edges) <= most:
         spans = list(itertools.pairwise(edges))
         work = sum((end - start) * batches[start:end].max(axis=0).sum() for start, end in spans)
         saving, edge = max(_best_cut(batches, start, end) for start, end in spans)
-        if saving <= _WORTHWHILE_SAVING * work:
+        if saving <= min(_WORTHWHILE_SHARE * work, _WORTHWHILE_STEPS / batch_size):
             break
         edges = sorted([*edges, edge])
     return [
@@ -175,6 +184,6 @@ def ordered_batches(
 ) -> Iterator[tuple[np.ndarray, Batch]]:
     """Every row once, for scoring: each batch with the row numbers that it holds."""
     batch_size = min(batch_size, int(2 ** math.ceil(math.log2(len(rows)))))
-    for bucket in make_buckets(examples, rows, batch_size, most_shapes):
+    for bucket in make_buckets(examples, rows, batch_size, most_shapes, rounded=True):
         for numbers in batch_rows(bucket.rows, batch_size, devices):
             yield numbers, examples.batch(numbers, bucket.steps)

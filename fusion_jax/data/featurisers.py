@@ -190,7 +190,7 @@ def _findings(column: Column, prepared: Prepared) -> list[str]:
 
 def to_state(featuriser: Featuriser) -> dict[str, Any]:
     """The featuriser's fields: arrays, and values that JSON can hold."""
-    return dict(vars(featuriser))
+    return {x.name: getattr(featuriser, x.name) for x in dataclasses.fields(featuriser)}
 
 
 def from_state(state: Mapping[str, Any]) -> Featuriser:

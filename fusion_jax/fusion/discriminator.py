@@ -58,7 +58,7 @@ def discriminator_accuracy(discriminator: Discriminator, real: Samples, fake: Sa
 
 
 def generator_loss(
-    discriminator: Discriminator, fake: Samples, kind: GeneratorLoss = "non_saturating"
+    discriminator: Discriminator, fake: Samples, kind: GeneratorLoss = "minimax"
 ) -> Loss:
     """E log(1 − D(fake)) as in Eq. 2, or −E log D(fake). No gradient reaches the discriminator."""
     odds = _odds(jax.lax.stop_gradient(discriminator), fake)
@@ -95,7 +95,7 @@ def generator_step(
     generate: Callable[[Any], Samples],
     discriminator: Discriminator,
     *,
-    kind: GeneratorLoss = "non_saturating",
+    kind: GeneratorLoss = "minimax",
     axis_name: Hashable | None = None,
 ) -> tuple[Any, optax.OptState, jax.Array]:
     """One update of the `params` from which `generate` makes the fake samples."""

@@ -46,7 +46,7 @@ def plan_model(
         earlier = _counterpart(layer, source)
         origin = (earlier, source.config.substrate) if source and earlier else None
         layer = planning.plan_layer(layer, config.substrate, origin)
-        layers[name] = dataclasses.replace(layer, uses=_uses(layer, inputs))
+        layers[name] = dataclasses.replace(layer, uses=_uses(layer, model))
     for name, product in products.items():
         kind = planning.layer_config(config.substrate, name).kind or config.substrate.kind
         products[name] = dataclasses.replace(product, kind=kind)
@@ -126,10 +126,11 @@ def _counterpart(layer: Layer, source: Model | None) -> Layer | None:
     return earlier if fits else None
 
 
-def _uses(layer: Layer, inputs: tuple[Input, ...]) -> float:
+def _uses(layer: Layer, model: Model) -> float:
     if not layer.per_token:
         return 1.0
-    return next(x.mean_steps for x in inputs if x.name == layer.name.rpartition("/")[0])
+    steps = {x.name: x.mean_steps for x in model.inputs}
+    return steps.get(layer.name.rpartition("/")[0], model.task.target_steps)
 
 
 def _init_electronic(model: Model, seed: jax.Array | int, substrate: Substrate) -> dict[str, Any]:
@@ -140,7 +141,8 @@ def _init_electronic(model: Model, seed: jax.Array | int, substrate: Substrate) 
         else:
             values = jnp.zeros((1, x.width) if x.kind == "vector" else (1, 2, x.width))
         inputs[x.name] = Padded(values, jnp.ones(1, jnp.int32))
-    variables = model.network.init(jax.random.key(seed), inputs, substrate, Noise())
+    target = Padded(jnp.zeros((1, 2), jnp.int32), jnp.ones(1, jnp.int32))
+    variables = model.network.init(jax.random.key(seed), inputs, target, substrate, Noise())
     return dict(variables.get("params", {}))
 
 

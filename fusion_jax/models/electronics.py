@@ -25,6 +25,9 @@ def electronic_parts(trained: Trained) -> list[ElectronicPart]:
     for name, value in params["electronic"].get("fusion", {}).items():
         use = "used in training only" if name == "discriminator" else "applied after detection"
         parts.append(ElectronicPart(f"fusion/{name}", use, _size(value)))
+    if decoder := params["electronic"].get("decoder"):
+        what = "the LSTM state, attention, the norm, and the embeddings, which are the output layer"
+        parts.append(ElectronicPart("decoder", what, _size(decoder)))
     parts += [
         ElectronicPart(name, "a layer that the config keeps off the chip", layer.shape.weights)
         for name, layer in model.layers.items()
@@ -36,13 +39,13 @@ def electronic_parts(trained: Trained) -> list[ElectronicPart]:
         if product.kind != "photonic"
     ]
     layers = params["layers"].values()
-    output = {"classification": "softmax", "multilabel": "sigmoid"}.get(model.task.kind)
+    output = {"multilabel": "sigmoid", "regression": "scaling to the label's units"}
     return [
         *parts,
         ElectronicPart("biases", "added after detection", _size([x.get("bias") for x in layers])),
         ElectronicPart("gains", "one for each layer", _size([x.get("log_gain") for x in layers])),
         ElectronicPart("activations", "the nonlinearities between layers"),
-        ElectronicPart("output", output or "scaling to the label's units"),
+        ElectronicPart("output", output.get(model.task.kind, "softmax")),
     ]
 
 

@@ -13,6 +13,7 @@ from fusion_jax.fusion.transfusion import transfusion_layer
 from fusion_jax.models import sequences
 from fusion_jax.noise import Noise
 from fusion_jax.substrates import Substrate
+from fusion_jax.tasks.base import Memory
 
 # Attention scores in one batch. Training holds about four copies: 8 GB at this size.
 MAX_ATTENTION_SCORES = 2**29
@@ -33,11 +34,12 @@ class Encoder(nn.Module):
     @nn.compact
     def __call__(
         self, x: jax.Array, length: jax.Array, substrate: Substrate, noise: Noise
-    ) -> Fused:
+    ) -> tuple[Fused, Memory | None]:
+        """The latent with any losses, and a sequence's steps, for a decoder to attend to."""
         config, name = self.config, self.modality
         if self.embedding:
             initial = nn.initializers.normal(_EMBEDDING_DEVIATION)
-            x = self.param("embedding", initial, self.embedding)[x]
+            x = jnp.asarray(self.param("embedding", initial, self.embedding))[x]
         x = noise.dropout(f"{name}/input", x, config.input_dropout)
         if x.ndim == 2:
             if config.kind not in ("auto", "mlp"):
@@ -45,24 +47,23 @@ class Encoder(nn.Module):
                     f"{name} holds vectors, but its encoder is {config.kind}, which reads "
                     f"sequences: set encoders.{name}.kind=mlp."
                 )
-            return Fused(self._mlp(jnp.where(length[:, None] > 0, x, 0), substrate, noise))
-        mask = jnp.arange(x.shape[1])[None] < length[:, None]
+            return Fused(self._mlp(jnp.where(length[:, None] > 0, x, 0), substrate, noise)), None
+        mask = sequences.step_mask(length, x.shape[1])
         x = sequences.zero_padding(x, mask)
         if config.projection:
             x = substrate.linear(f"{name}/projection", x, config.projection)
             x = sequences.zero_padding(x, mask)
         if config.kind == "mlp":
-            return Fused(self._mlp(sequences.mean_pool(x, mask), substrate, noise))
-        if config.kind == "attention":
-            states = self._attention(x, mask, substrate, noise)
-            pooled = Fused(self._pool([states], mask, substrate)[0])
-        else:
-            pooled = self._recurrent(x, mask, substrate, noise)
-        if config.latent is None:
-            return pooled
-        dropped = noise.dropout(f"{name}/pooled", pooled.vector, config.dropout)
-        latent = substrate.linear(f"{name}/latent", dropped, config.latent)
-        return dataclasses.replace(pooled, vector=latent)
+            latent = self._mlp(sequences.mean_pool(x, mask), substrate, noise)
+            return Fused(latent), Memory(x, x, mask)
+        read = self._attention if config.kind == "attention" else self._recurrent
+        directions = read(x, mask, substrate, noise)
+        pooled = self._merge(self._pool(directions, mask, substrate), mask, substrate)
+        if config.latent:
+            dropped = noise.dropout(f"{name}/pooled", pooled.vector, config.dropout)
+            latent = substrate.linear(f"{name}/latent", dropped, config.latent)
+            pooled = dataclasses.replace(pooled, vector=latent)
+        return pooled, Memory(x, jnp.concatenate(directions, axis=-1), mask)
 
     def _mlp(self, x: jax.Array, substrate: Substrate, noise: Noise) -> jax.Array:
         config = self.config
@@ -74,7 +75,7 @@ class Encoder(nn.Module):
 
     def _recurrent(
         self, x: jax.Array, mask: jax.Array, substrate: Substrate, noise: Noise
-    ) -> Fused:
+    ) -> list[jax.Array]:
         config = self.config
         directions = ("forward",) if config.kind == "lstm" else ("forward", "backward")
         states = [x]
@@ -82,7 +83,10 @@ class Encoder(nn.Module):
             x = jnp.concatenate(states, axis=-1)
             x = noise.dropout(f"{self.modality}/lstm_{k}", x, config.dropout if k else 0)
             states = [self._lstm(f"{way}_{k}", x, mask, substrate) for way in directions]
-        pooled = self._pool(states, mask, substrate)
+        return states
+
+    def _merge(self, pooled: list[jax.Array], mask: jax.Array, substrate: Substrate) -> Fused:
+        config = self.config
         if config.merge == "concat" or len(pooled) == 1:
             return Fused(jnp.concatenate(pooled, axis=-1))
         # Numbered, because a fusion orders its latents by name.
@@ -104,7 +108,7 @@ class Encoder(nn.Module):
 
     def _attention(
         self, x: jax.Array, mask: jax.Array, substrate: Substrate, noise: Noise
-    ) -> jax.Array:
+    ) -> list[jax.Array]:
         config, (batch, steps, _) = self.config, x.shape
         if config.width % config.heads:
             raise UserError(
@@ -124,10 +128,10 @@ class Encoder(nn.Module):
             query, key, value = (
                 self._heads(f"{part}_{k}", x, substrate) for part in ("query", "key", "value")
             )
-            attended = sequences.self_attention(query, key, value, mask, config.heads)
+            attended = sequences.attend(query, key, value, mask, config.heads)
             attended = noise.dropout(f"{self.modality}/attention_{k}", attended, config.dropout)
             x = nn.LayerNorm(name=f"norm_{k}")(x + attended)
-        return sequences.zero_padding(x, mask)
+        return [sequences.zero_padding(x, mask)]
 
     def _heads(self, part: str, x: jax.Array, substrate: Substrate) -> jax.Array:
         config, name = self.config, f"{self.modality}/{part}"

@@ -78,14 +78,14 @@ def losses(
     if spec := training_chip(model):
         chip_key, detector_key = jax.random.split(moment.key)
         chip = on_random_chip(model, variables, spec, chip_key, correct=config.train.chip_corrected)
-    result = model.forward(variables, inputs, noise, chip, detector_key)
-    targets = jnp.asarray(batch.target.values)
-    task = masked_loss(model.task.loss(result.vector, targets, config.task), batch.mask)
+    result = model.forward(variables, inputs, noise, chip, detector_key, batch.target)
+    targets, mask = jnp.asarray(batch.target.values), model.task.mask(batch.target)
+    task = masked_loss(model.task.loss(result.vector, targets, config.task), mask)
     named: dict[str, Loss] = {"task": task, **result.losses}
     weights: dict[str, Any] = {"task": 1 - config.train.distil, **result.weights}
     if teacher:
-        lesson = teacher[0].forward(teacher[1], inputs).vector
-        named["distil"] = masked_loss(model.task.imitation_loss(result.vector, lesson), batch.mask)
+        lesson = teacher[0].forward(teacher[1], inputs, target=batch.target).vector
+        named["distil"] = masked_loss(model.task.imitation_loss(result.vector, lesson), mask)
         weights["distil"] = config.train.distil
     if config.train.rank_prior:
         named["rank_prior"] = masked_loss(ranks.rank_penalty(model, variables.params, state))

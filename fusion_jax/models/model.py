@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from fusion_jax.config import Config, as_dict
+from fusion_jax.config import Config, as_dict, override
 from fusion_jax.data.batching import Padded
 from fusion_jax.fusion import Fused
 from fusion_jax.models.network import Input, Network
@@ -50,6 +50,12 @@ class Model:
         fusion = dataclasses.replace(self.config.fusion, rank=self.fusion_rank)
         return Network(dataclasses.replace(self.config, fusion=fusion), self.inputs, self.task)
 
+    def with_beam(self, beam: int) -> "Model":
+        """The same model with another width of search, if its task has one."""
+        if not self.task.searches:
+            return self
+        return dataclasses.replace(self, config=override(self.config, {"decoder.beam": beam}))
+
     def forward(
         self,
         variables: Variables,
@@ -57,23 +63,28 @@ class Model:
         noise: Noise | None = None,
         chip: ProgrammedChip | None = None,
         key: jax.Array | None = None,
+        target: Padded | None = None,
     ) -> Fused:
-        """The task's outputs and the fusion's losses. `key` draws the `chip`'s detector noise."""
+        """The task's outputs and the fusion's losses. `key` draws the `chip`'s detector noise.
+
+        A translation model gives the logits of `target`'s tokens, or with none, its best sentence.
+        """
         substrate = BoundSubstrate(self.layers, variables.params["layers"], chip, key)
-        return self._apply(variables, inputs, substrate, noise or Noise())
+        return self._apply(variables, inputs, target, substrate, noise or Noise())
 
     def detected_ranges(
         self, variables: Variables, inputs: Mapping[str, Padded]
     ) -> dict[str, jax.Array]:
         """The full scale that each photonic layer's ADC needs for these inputs."""
         substrate = BoundSubstrate(self.layers, variables.params["layers"])
-        self._apply(variables, inputs, substrate, Noise())
+        self._apply(variables, inputs, None, substrate, Noise())
         return substrate.detected_ranges()
 
     def _apply(
         self,
         variables: Variables,
         inputs: Mapping[str, Padded],
+        target: Padded | None,
         substrate: BoundSubstrate,
         noise: Noise,
     ) -> Fused:
@@ -82,7 +93,7 @@ class Model:
             for name, vectors in variables.fixed.items()
         }
         electronic = {"params": variables.params["electronic"]}
-        result = self.network.apply(electronic, {**inputs, **looked_up}, substrate, noise)
+        result = self.network.apply(electronic, {**inputs, **looked_up}, target, substrate, noise)
         assert isinstance(result, Fused)
         return result
 
@@ -94,7 +105,7 @@ class Model:
         for name in ("epochs", "patience", "select", "init_from", "checkpoint_seconds"):
             del fields["train"][name]
         parts = (*self.inputs, *self.layers.values(), *self.products.values())
-        return json.dumps(fields), self.task.kind, self.task.outputs, self.fusion_rank, parts
+        return json.dumps(fields), self.task.compiled_facts, self.fusion_rank, parts
 
     def __hash__(self) -> int:
         return hash(self._identity)

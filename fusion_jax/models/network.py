@@ -16,6 +16,7 @@ from fusion_jax.models.encoders import Encoder
 from fusion_jax.noise import Noise
 from fusion_jax.substrates import Substrate
 from fusion_jax.tasks import Task
+from fusion_jax.tasks.base import Context
 
 
 @dataclasses.dataclass(frozen=True)
@@ -50,26 +51,36 @@ class Network(nn.Module):
     task: Task
 
     @nn.compact
-    def __call__(self, inputs: Mapping[str, Padded], substrate: Substrate, noise: Noise) -> Fused:
-        config = self.config
-        lengths = {x.name: jnp.asarray(inputs[x.name].length) for x in self.inputs}
-        encoded = {
-            x.name: self._encoder(x)(
-                jnp.asarray(inputs[x.name].values), lengths[x.name], substrate, noise
-            )
-            for x in self.inputs
-        }
+    def __call__(
+        self,
+        inputs: Mapping[str, Padded],
+        target: Padded | None,
+        substrate: Substrate,
+        noise: Noise,
+    ) -> Fused:
+        """Only a head that writes sequences reads `target`: it is fed the true tokens."""
+        config, latents, memories, present = self.config, {}, {}, {}
+        for x in self.inputs:
+            values, length = map(jnp.asarray, inputs[x.name])
+            latents[x.name], memories[x.name] = self._encoder(x)(values, length, substrate, noise)
+            present[x.name] = length > 0
         fused = fusion_method(config)(config.fusion, self.task.outputs, name="fusion")(
-            {name: part.vector for name, part in encoded.items()},
-            {name: length > 0 for name, length in lengths.items()},
-            substrate,
-            noise,
+            {name: part.vector for name, part in latents.items()}, present, substrate, noise
         )
         outputs = fused.vector
         if not fused.is_prediction:
-            outputs = noise.dropout("fused", outputs, config.fusion.dropout)
-            outputs = self.task.head(outputs, config.task, substrate)
-        parts = [*encoded.values(), fused]
+            context = Context(
+                fused=noise.dropout("fused", outputs, config.fusion.dropout),
+                present=jnp.stack(list(present.values())).any(axis=0),
+                memories={name: memory for name, memory in memories.items() if memory},
+                text=next((x.name for x in self.inputs if x.kind == "text"), None),
+            )
+            outputs = self.task.head(context, target, config, substrate, noise)
+        elif self.task.searches:
+            raise UserError(
+                f"fusion.direct leaves no head, which {self.task.kind} needs: unset it."
+            )
+        parts = [*latents.values(), fused]
         return Fused(
             outputs,
             {name: loss for part in parts for name, loss in part.losses.items()},

@@ -8,35 +8,48 @@ import jax.numpy as jnp
 import numpy as np
 
 
+LstmState = tuple[jax.Array, jax.Array]
+
+
+def step_mask(length: jax.Array, steps: int) -> jax.Array:
+    return jnp.arange(steps)[None] < length[:, None]
+
+
+def lstm_cell(gates: jax.Array, cell: jax.Array) -> LstmState:
+    """The next hidden state and cell, from the input, forget, cell and output gates."""
+    enter, forget, candidate, leave = jnp.split(gates, 4, axis=-1)
+    # The 1 starts the cell remembering.
+    cell = _sigmoid(forget + 1) * cell + _sigmoid(enter) * jnp.tanh(candidate)
+    return _sigmoid(leave) * jnp.tanh(cell), cell
+
+
 def lstm(
     gate_inputs: jax.Array,
     mask: jax.Array,
     recurrent: Callable[[jax.Array, jax.Array], jax.Array],
     *,
     reverse: bool = False,
+    first: jax.Array | None = None,
 ) -> jax.Array:
     """The hidden state after each step, and zero on padding.
 
-    `gate_inputs` is the input's share of the input, forget, cell and output gates, computed for
-    all steps at once. `recurrent(hidden, step)` gives the state's share.
+    `gate_inputs` is the input's share of the gates, computed for all steps at once, and
+    `recurrent(hidden, step)` gives the state's share. A forward pass may start from `first`.
     """
     chex.assert_shape(mask, gate_inputs.shape[:2])
     chex.assert_is_divisible(gate_inputs.shape[-1], 4)
-    State = tuple[jax.Array, jax.Array]
 
-    def advance(state: State, inputs: tuple[jax.Array, ...]) -> tuple[State, jax.Array]:
-        (hidden, cell), (gates, real, step) = state, inputs
-        enter, forget, candidate, leave = jnp.split(gates + recurrent(hidden, step), 4, axis=-1)
-        # The 1 starts the cell remembering.
-        cell = _sigmoid(forget + 1) * cell + _sigmoid(enter) * jnp.tanh(candidate)
+    def advance(state: LstmState, inputs: tuple[jax.Array, ...]) -> tuple[LstmState, jax.Array]:
+        gates, real, step = inputs
+        hidden, cell = lstm_cell(gates + recurrent(state[0], step), state[1])
         # Zero on padding, so the reverse pass meets a row's last step with a fresh state.
-        cell = jnp.where(real[:, None], cell, 0)
-        hidden = _sigmoid(leave) * jnp.tanh(cell)
+        hidden, cell = zero_padding(hidden, real), zero_padding(cell, real)
         return (hidden, cell), hidden
 
-    zeros = jnp.zeros((len(mask), gate_inputs.shape[-1] // 4), gate_inputs.dtype)
+    if first is None:
+        first = jnp.zeros((len(mask), gate_inputs.shape[-1] // 4), gate_inputs.dtype)
     by_step = (gate_inputs.swapaxes(0, 1), mask.T, jnp.arange(mask.shape[1]))
-    return jax.lax.scan(advance, (zeros, zeros), by_step, reverse=reverse)[1].swapaxes(0, 1)
+    return jax.lax.scan(advance, (first, first), by_step, reverse=reverse)[1].swapaxes(0, 1)
 
 
 def _sigmoid(x: jax.Array) -> jax.Array:
@@ -44,15 +57,15 @@ def _sigmoid(x: jax.Array) -> jax.Array:
     return 0.5 + 0.5 * jnp.tanh(0.5 * x)
 
 
-def self_attention(
+def attend(
     query: jax.Array, key: jax.Array, value: jax.Array, mask: jax.Array, heads: int
 ) -> jax.Array:
     """softmax(QKᵀ / √d) V for each head, side by side. No step attends to padding."""
-    chex.assert_equal_shape([query, key, value])
+    chex.assert_equal_shape([key, value])
     query, key, value = (x.reshape(*x.shape[:2], heads, -1) for x in (query, key, value))
     scores = jnp.einsum("bqhd,bkhd->bhqk", query, key) / query.shape[-1] ** 0.5
     weights = _masked_softmax(scores, mask[:, None, None, :])
-    return jnp.einsum("bhqk,bkhd->bqhd", weights, value).reshape(*mask.shape, -1)
+    return jnp.einsum("bhqk,bkhd->bqhd", weights, value).reshape(*query.shape[:2], -1)
 
 
 def sinusoids(steps: int, width: int) -> np.ndarray:

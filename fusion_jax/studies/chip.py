@@ -79,6 +79,11 @@ def study_chip(
     if rank is not None and rank < 1:
         raise UserError(f"rank is {rank}: give 1 or more.")
     run, spec, figures = load_run(workdir), chip_spec(preset, errors), device_figures(devices)
+    if chips and run.model.task.searches:
+        raise UserError(
+            f"Chips are scored for classification and regression, not {run.model.task.kind}: "
+            "add --chips=0 for the cost and the phases."
+        )
     planned = plan_within_limits(run.model, rank, spec, tune)
     labelled = _Labelled.read(run, data, split) if chips else None
     trained = initialise(planned, run.fitted.featurisers, run.trained)

@@ -6,20 +6,29 @@ from fusion_jax.tasks.base import Task, labels_of
 from fusion_jax.tasks.classification import Classification
 from fusion_jax.tasks.multilabel import Multilabel
 from fusion_jax.tasks.regression import Regression
+from fusion_jax.tasks.translation import Translation
 
 TASKS: dict[str, type[Task]] = {
-    task.kind: task for task in (Classification, Multilabel, Regression)
+    task.kind: task for task in (Classification, Multilabel, Regression, Translation)
 }
 
 
 def choose_task(dataset: Dataset, config: TaskConfig) -> type[Task]:
     """The task that the config names, or else the one that the labels imply."""
-    labels = labels_of(dataset)
     if config.kind != "auto":
         return TASKS[config.kind]
+    labels = labels_of(dataset)
     if labels.ndim == 2:
         return Multilabel if ((labels == 0) | (labels == 1)).all() else Regression
     return Regression if labels.dtype.kind == "f" else Classification
 
 
-__all__ = ["TASKS", "Classification", "Multilabel", "Regression", "Task", "choose_task"]
+__all__ = [
+    "TASKS",
+    "Classification",
+    "Multilabel",
+    "Regression",
+    "Task",
+    "Translation",
+    "choose_task",
+]

@@ -1,20 +1,44 @@
 """What every task supplies."""
 
 import abc
-from typing import Any, ClassVar, Self
+import dataclasses
+from typing import Any, ClassVar, NamedTuple, Self
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
-from fusion_jax.config import TaskConfig
-from fusion_jax.data.batching import Prepared
+from fusion_jax.config import Config, DataConfig, TaskConfig
+from fusion_jax.data.batching import Padded, Prepared
 from fusion_jax.data.dataset import Dataset
+from fusion_jax.data.featurisers import Featuriser, fit_featurisers
 from fusion_jax.errors import UserError, listing
+from fusion_jax.noise import Noise
 from fusion_jax.substrates import Substrate
 
 Metrics = dict[str, Any]
 
 
+class Memory(NamedTuple):
+    """A sequence, step by step: what entered its encoder, what came out, and which steps are real."""
+
+    inputs: jax.Array
+    states: jax.Array
+    mask: jax.Array
+
+
+class Context(NamedTuple):
+    """What a head may read."""
+
+    fused: jax.Array
+    # The rows that have any modality at all.
+    present: jax.Array
+    memories: dict[str, Memory]
+    # The modality that is text, if one is.
+    text: str | None
+
+
+@dataclasses.dataclass(frozen=True)
 class Task(abc.ABC):
     """A task is a frozen dataclass of what it learned from the training labels, all of it JSON.
 
@@ -24,10 +48,18 @@ class Task(abc.ABC):
     kind: ClassVar[str]
     # The first selects the checkpoint; all are printed.
     headline: ClassVar[tuple[str, ...]]
+    # Whether predicting is a search, whose outputs are tokens that no loss can be taken of.
+    searches: ClassVar[bool] = False
 
     @classmethod
     @abc.abstractmethod
-    def fit(cls, dataset: Dataset, rows: np.ndarray) -> Self: ...
+    def fit(cls, dataset: Dataset, rows: np.ndarray, config: DataConfig) -> Self: ...
+
+    @classmethod
+    def fit_featurisers(
+        cls, dataset: Dataset, rows: np.ndarray, config: DataConfig
+    ) -> dict[str, Featuriser]:
+        return fit_featurisers(dataset, rows, config)
 
     @classmethod
     def strata(cls, dataset: Dataset) -> np.ndarray | None:
@@ -46,7 +78,7 @@ class Task(abc.ABC):
 
     @abc.abstractmethod
     def loss(self, outputs: jax.Array, targets: jax.Array, config: TaskConfig) -> jax.Array:
-        """One term for each row."""
+        """One term for each row, or for each token."""
 
     @abc.abstractmethod
     def imitation_loss(self, outputs: jax.Array, teacher: jax.Array) -> jax.Array:
@@ -59,8 +91,38 @@ class Task(abc.ABC):
     @abc.abstractmethod
     def metrics(self, outputs: np.ndarray, targets: np.ndarray) -> Metrics: ...
 
-    def head(self, fused: jax.Array, config: TaskConfig, substrate: Substrate) -> jax.Array:
-        for k, width in enumerate(config.hidden):
+    def epoch_metrics(self, outputs: np.ndarray, targets: np.ndarray) -> dict[str, float]:
+        """The scores that are worth taking after every epoch."""
+        scores = self.metrics(outputs, targets)
+        return {name: value for name, value in scores.items() if isinstance(value, float)}
+
+    @property
+    def compiled_facts(self) -> tuple:
+        """All that the head and the loss take from the task."""
+        return self.kind, self.outputs
+
+    @property
+    def target_steps(self) -> float:
+        return 1.0
+
+    def adapt(self, dataset: Dataset) -> Dataset:
+        """New data, in the form that the training data had."""
+        return dataset
+
+    def mask(self, target: Padded) -> jax.Array:
+        """Which terms of the loss count."""
+        return jnp.asarray(target.length) > 0
+
+    def head(
+        self,
+        context: Context,
+        target: Padded | None,
+        config: Config,
+        substrate: Substrate,
+        noise: Noise,
+    ) -> jax.Array:
+        fused = context.fused
+        for k, width in enumerate(config.task.hidden):
             fused = jax.nn.relu(substrate.linear(f"head/hidden_{k}", fused, width))
         return substrate.linear("head/output", fused, self.outputs)
 

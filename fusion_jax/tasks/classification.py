@@ -6,17 +6,16 @@ from typing import Any, ClassVar, Self
 
 import jax
 import numpy as np
-import optax
 
-from fusion_jax.config import TaskConfig
+from fusion_jax.config import DataConfig, TaskConfig
 from fusion_jax.data.dataset import Dataset
 from fusion_jax.errors import UserError, listing
 from fusion_jax.tasks.base import Metrics, Task, labels_of
+from fusion_jax.tasks.entropy import cross_entropy, softened_divergence
 from fusion_jax.tasks.metrics import class_metrics
 
 # The confusion matrix grows with its square.
 MAX_CLASSES = 2000
-_TEMPERATURE = 2.0
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,7 +26,7 @@ class Classification(Task):
     headline: ClassVar[tuple[str, ...]] = ("accuracy", "macro_f1")
 
     @classmethod
-    def fit(cls, dataset: Dataset, rows: np.ndarray) -> Self:
+    def fit(cls, dataset: Dataset, rows: np.ndarray, config: DataConfig) -> Self:
         labels = _plain_labels(dataset)
         spellings: dict[str, Any] = {}
         for label, _ in collections.Counter(labels[row] for row in rows).most_common():
@@ -66,12 +65,10 @@ class Classification(Task):
         return targets
 
     def loss(self, outputs: jax.Array, targets: jax.Array, config: TaskConfig) -> jax.Array:
-        wanted = optax.smooth_labels(jax.nn.one_hot(targets, self.outputs), config.label_smoothing)
-        return optax.softmax_cross_entropy(outputs, wanted)
+        return cross_entropy(outputs, targets, config.label_smoothing)
 
     def imitation_loss(self, outputs: jax.Array, teacher: jax.Array) -> jax.Array:
-        softened = (jax.nn.log_softmax(x / _TEMPERATURE) for x in (outputs, teacher))
-        return _TEMPERATURE**2 * optax.kl_divergence_with_log_targets(*softened)
+        return softened_divergence(outputs, teacher)
 
     def predict(self, outputs: np.ndarray) -> dict[str, np.ndarray]:
         odds = np.exp(outputs - outputs.max(axis=1, keepdims=True))

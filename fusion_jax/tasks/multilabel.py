@@ -7,7 +7,7 @@ import jax
 import numpy as np
 import optax
 
-from fusion_jax.config import TaskConfig
+from fusion_jax.config import DataConfig, TaskConfig
 from fusion_jax.data.dataset import Dataset
 from fusion_jax.errors import UserError, listing
 from fusion_jax.tasks.base import Metrics, Task, label_matrix
@@ -22,7 +22,7 @@ class Multilabel(Task):
     headline: ClassVar[tuple[str, ...]] = ("macro_f1", "micro_f1", "accuracy")
 
     @classmethod
-    def fit(cls, dataset: Dataset, rows: np.ndarray) -> Self:
+    def fit(cls, dataset: Dataset, rows: np.ndarray, config: DataConfig) -> Self:
         return cls([str(column) for column in range(label_matrix(dataset).shape[1])])
 
     @property

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from fusion_jax.config import TaskConfig
+from fusion_jax.config import DataConfig, TaskConfig
 from fusion_jax.data.batching import Prepared
 from fusion_jax.data.dataset import Dataset
 from fusion_jax.tasks.base import Metrics, Task, label_matrix
@@ -27,7 +27,7 @@ class Regression(Task):
     headline: ClassVar[tuple[str, ...]] = ("mae", "pearson", "acc2_nonzero")
 
     @classmethod
-    def fit(cls, dataset: Dataset, rows: np.ndarray) -> Self:
+    def fit(cls, dataset: Dataset, rows: np.ndarray, config: DataConfig) -> Self:
         labels = label_matrix(dataset)[rows]
         signed = bool(labels.shape[1] == 1 and labels.min() < 0 < labels.max())
         deviation = [value or 1.0 for value in labels.std(axis=0).tolist()]

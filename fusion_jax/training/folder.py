@@ -15,6 +15,7 @@ from fusion_jax.config import Config, as_dict, differences, from_dict
 from fusion_jax.data import featurisers as featurising
 from fusion_jax.data.featurisers import Featuriser
 from fusion_jax.data.readers.npz import read_npz
+from fusion_jax.data.subwords import Subwords
 from fusion_jax.errors import UserError, listing
 from fusion_jax.files import read_json, replacing, write_json
 from fusion_jax.models.building import fixed_vectors
@@ -102,7 +103,7 @@ class RunFolder:
         facts = {
             "format_version": FORMAT_VERSION,
             "fingerprint": fitted.fingerprint,
-            "task": {"kind": fitted.task.kind, **vars(fitted.task)},
+            "task": {"kind": fitted.task.kind, **dataclasses.asdict(fitted.task)},
             "inputs": [dataclasses.asdict(x) for x in fitted.inputs],
             "featurisers": states,
         }
@@ -125,7 +126,7 @@ class RunFolder:
         for number, (modality, state) in enumerate(zip(inputs, facts["featurisers"], strict=True)):
             prefix = f"{number}."
             own = {k.removeprefix(prefix): x for k, x in arrays.items() if k.startswith(prefix)}
-            featurisers[modality.name] = featurising.from_state(state | own)
+            featurisers[modality.name] = _featuriser(state | own)
         task = TASKS[facts["task"].pop("kind")](**facts["task"])
         return Fitted(featurisers, inputs, task, facts["fingerprint"], arrays["seen_rows"])
 
@@ -190,3 +191,10 @@ class RunFolder:
                 f"fusion_jax reads format {FORMAT_VERSION}: upgrade fusion_jax."
             )
         return facts
+
+
+def _featuriser(state: dict[str, Any]) -> Featuriser:
+    featuriser = featurising.from_state(state)
+    if "model" not in state:
+        return featuriser
+    return Subwords(**vars(featuriser), model=state["model"], cleans=state["cleans"])

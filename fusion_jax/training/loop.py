@@ -60,8 +60,10 @@ def saved_progress(folder: RunFolder, stage: str) -> tuple[Progress, list[np.nda
 
 def check_selection(model: Model, material: Material) -> None:
     select, targets = model.config.train.select, material.targets[material.splits.valid]
-    scores = model.task.metrics(np.zeros((len(targets), model.task.outputs)), targets)
-    if select not in (None, *(choices := ["last", "loss", *_scalars(scores)])):
+    blank = np.zeros((len(targets), 1 if model.task.searches else model.task.outputs), int)
+    choices = ["last", *model.task.epoch_metrics(blank, targets)]
+    choices += [] if model.task.searches else ["loss"]
+    if select not in (None, *choices):
         raise UserError(f"train.select is {select!r}: {suggest(str(select), choices)}")
 
 
@@ -78,6 +80,8 @@ class Stage:
     ) -> None:
         self._folder, self._name, self._material = folder, name, material
         self._model, self._train = start.model, start.model.config.train
+        # A wide search at every epoch would cost more than it changes the choice.
+        self._greedy = start.model.with_beam(1)
         self._teacher = teacher.model if teacher else None
         rows, size = material.splits.train, self._train.batch_size
         self._buckets: list[Bucket] = make_buckets(
@@ -115,7 +119,7 @@ class Stage:
             while not progress.finished:
                 trained, losses = self._train_epoch(state, progress.epoch + 1)
                 scores = self._validate(trained)
-                if not np.isfinite([*losses.values(), scores["loss"]]).all():
+                if not np.isfinite([*losses.values(), *scores.values()]).all():
                     self._save(state, best, progress)
                     raise UserError(
                         f"The loss is not finite in epoch {progress.epoch + 1}, so the run "
@@ -159,7 +163,7 @@ class Stage:
 
     def _validate(self, state: TrainState) -> dict[str, float]:
         """Scores on the validation rows: a model that trains on chips is judged on chips too."""
-        model, variables = self._model, self._variables._replace(params=state.average)
+        model, variables = self._greedy, self._variables._replace(params=state.average)
         if spec := training_chip(model):
             keys = jax.random.split(jax.random.key(model.config.seed), _VALIDATION_CHIPS)
             forward = functools.partial(forward_on_chips, model, variables, spec, keys)
@@ -170,21 +174,23 @@ class Stage:
             return {"loss": math.nan}
         rows, target = self._material.splits.valid, self._material.examples.target
         assert target is not None
-        each = [_scalars(model.task.metrics(x, self._material.targets[rows])) for x in outputs]
+        each = [model.task.epoch_metrics(x, self._material.targets[rows]) for x in outputs]
         scores = {name: float(np.mean([x[name] for x in each])) for name in each[0]}
+        if model.task.searches:
+            return scores
         return {"loss": float(_mean_loss(model, outputs, target.take(rows, 0))), **scores}
 
     def _judge(
         self, progress: Progress, scores: dict[str, float], losses: dict[str, float]
     ) -> Progress:
         """Log the epoch, and decide whether it is the best and whether to go on."""
-        if math.isnan(scores["loss"]):
+        if math.isnan(loss := scores.get("loss", 0.0)):
             raise UserError("The untrained model's outputs are not finite: check the features.")
         epoch = progress.epoch
         record = {"stage": self._name, "epoch": epoch, "train": losses, "valid": scores}
         self._folder.log_epoch(record)
         sign = -1 if self._select in _LOWER_IS_BETTER else 1
-        merit = (epoch if self._select == "last" else sign * scores[self._select], -scores["loss"])
+        merit = (epoch if self._select == "last" else sign * scores[self._select], -loss)
         if merit > progress.best_merit:
             progress = dataclasses.replace(progress, best_epoch=epoch, best_merit=merit)
         is_stale = epoch - progress.best_epoch >= self._train.patience
@@ -211,7 +217,3 @@ class Stage:
 @functools.partial(jax.jit, static_argnums=0)
 def _mean_loss(model: Model, outputs: jax.Array, targets: jax.Array) -> jax.Array:
     return jax.vmap(lambda x: model.task.loss(x, targets, model.config.task))(outputs).mean()
-
-
-def _scalars(scores: dict[str, Any]) -> dict[str, float]:
-    return {name: value for name, value in scores.items() if isinstance(value, float)}

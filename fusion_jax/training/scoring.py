@@ -53,7 +53,10 @@ class Scorer:
         real = np.flatnonzero(joined != NO_ROW)
         by_number = real[np.argsort(joined[real])]
         order = by_number[np.searchsorted(joined[by_number], self._rows)]
-        return np.concatenate([np.asarray(part) for part in parts], axis=-2)[..., order, :]
+        # Sentences from batches of different shapes differ in their padding.
+        widest = max(part.shape[-1] for part in parts)
+        spare = [[(0, 0)] * (part.ndim - 1) + [(0, widest - part.shape[-1])] for part in parts]
+        return np.concatenate(list(map(np.pad, parts, spare)), axis=-2)[..., order, :]
 
     def ideal_outputs(self, model: Model, variables: Variables) -> np.ndarray:
         return self.outputs(functools.partial(_forward, model, sharding.replicate(variables)))

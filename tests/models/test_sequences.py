@@ -29,7 +29,7 @@ def test_the_lstm_equals_a_plain_loop_over_the_real_steps(reverse):
 
 def test_self_attention_equals_flax():
     parts = RNG.normal(size=(3, 3, 5, 6)).astype("f")
-    found = sequences.self_attention(*parts, MASK, heads=2)
+    found = sequences.attend(*parts, MASK, heads=2)
     expected = nn.dot_product_attention(*parts.reshape(3, 3, 5, 2, 3), mask=MASK[:, None, None])
     np.testing.assert_allclose(found[MASK], expected.reshape(3, 5, 6)[MASK], atol=1e-5)
     assert np.isfinite(found).all()

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from fusion_jax.config import DataConfig
+from fusion_jax.data import corpora
 from fusion_jax.data.arrays import from_arrays
 from fusion_jax.data.dataset import Dataset
 from fusion_jax.data.readers.npz import read_npz
@@ -43,4 +44,5 @@ def _read_file(config: DataConfig) -> Dataset:
 READERS: dict[str, Callable[[DataConfig], Dataset]] = {
     "file": _read_file,
     "sarcasm": generate_sarcasm,
+    "multi30k": corpora.read_multi30k,
 }

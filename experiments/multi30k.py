@@ -1,0 +1,46 @@
+"""English to French captions on Multi30K, with or without the photo."""
+
+from typing import Any
+
+from fusion_jax.config import (
+    Config,
+    DataConfig,
+    EncoderConfig,
+    FusionConfig,
+    TaskConfig,
+    TrainConfig,
+)
+
+CONFIG = Config(
+    name="multi30k",
+    data=DataConfig(reader="multi30k", modalities=("text",)),
+    # 128 in each direction makes the BiLSTM's states as wide as the decoder's.
+    encoder=EncoderConfig(width=128, embedding=256, pooling="mean", input_dropout=0.25),
+    fusion=FusionConfig(width=256, dropout=0.1),
+    task=TaskConfig(kind="translation", label_smoothing=0.1),
+    train=TrainConfig(
+        epochs=12, batch_size=64, learning_rate=3e-3, weight_decay=0.05, length_buckets=6
+    ),
+)
+
+_MASKED = {
+    "data.corpus.masked": True,
+    "data.corpus.only_with_image": True,
+    "data.corpus.subwords": 2000,
+    "train.epochs": 15,
+    "train.batch_size": 48,
+    "train.length_buckets": 3,
+}
+_MODELS: dict[str, dict[str, Any]] = {
+    "text": {},
+    **{
+        method: {
+            "data.modalities": ("text", "image"),
+            "fusion.method": method,
+            "encoders.image": {"depth": 0, "latent": 128, "input_dropout": 0.3},
+        }
+        for method in ("concat", "transfusion", "adversarial")
+    },
+}
+
+VARIANTS = _MODELS | {f"masked_{name}": fields | _MASKED for name, fields in _MODELS.items()}

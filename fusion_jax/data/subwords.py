@@ -1,0 +1,131 @@
+"""Text as SentencePiece subwords, for translation."""
+
+import dataclasses
+import functools
+import html
+import io
+import logging
+import unicodedata
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import regex
+
+from fusion_jax.data.batching import Prepared, prepare_sentences
+from fusion_jax.data.dataset import Column
+from fusion_jax.data.featurisers import FIRST_WORD, PADDING, UNKNOWN, Vocabulary
+from fusion_jax.errors import UserError, listing
+
+logger = logging.getLogger(__name__)
+
+# Closes a target sentence, and opens the decoder's input.
+END = FIRST_WORD
+WORD2VEC_WIDTH = 300
+# Subwords in a sentence. Attention's time and memory grow with its square.
+MAX_SENTENCE = 2000
+
+
+@dataclasses.dataclass(frozen=True)
+class Subwords(Vocabulary):
+    """`model` holds the bytes of a SentencePiece model, and `words` its pieces."""
+
+    model: np.ndarray = dataclasses.field(kw_only=True)
+    cleans: bool = False
+
+    @classmethod
+    def learn(
+        cls, sentences: Sequence[str], size: int, *, tokenised: bool, cleans: bool
+    ) -> "Subwords":
+        """At most `size` pieces, by byte-pair encoding."""
+        import sentencepiece
+
+        texts = [_plain(sentence, cleans) for sentence in sentences]
+        needed = len(set().union(*texts) | {" "}) + END + 1
+        if not any(texts):
+            raise UserError("The training sentences of one language are all empty: check the data.")
+        if size < needed:
+            raise UserError(
+                f"data.corpus.subwords is {size}, but the text's characters alone need {needed}: "
+                "raise it."
+            )
+        written = io.BytesIO()
+        sentencepiece.SentencePieceTrainer.train(
+            sentence_iterator=filter(None, texts),
+            model_writer=written,
+            model_type="bpe",
+            vocab_size=size,
+            hard_vocab_limit=False,
+            character_coverage=1.0,
+            # Lossless, so that a perfect translation equals its reference.
+            normalization_rule_name="identity",
+            # Tokens such as l&apos; are whole words already.
+            split_by_unicode_script=not tokenised,
+            max_sentence_length=2**24,
+            pad_id=PADDING,
+            unk_id=UNKNOWN,
+            eos_id=END,
+            bos_id=-1,
+            num_threads=1,
+            minloglevel=2,
+        )
+        return cls.from_model(np.frombuffer(written.getvalue(), np.uint8), cleans)
+
+    @classmethod
+    def from_model(cls, model: np.ndarray, cleans: bool) -> "Subwords":
+        bare = cls((), model=model, cleans=cleans)
+        pieces = bare._processor.id_to_piece(list(range(FIRST_WORD, len(bare._processor))))
+        return dataclasses.replace(bare, words=tuple(pieces))
+
+    def with_word2vec(self, sentences: Sequence[str]) -> "Subwords":
+        """With a vector for each piece, from a skip-gram model of these sentences."""
+        try:
+            from gensim.models import Word2Vec
+        except ImportError:
+            raise UserError("data.corpus.word2vec needs gensim: pip install gensim.") from None
+        numbered = [numbers.tolist() for numbers in self.encode(sentences)]
+        # One worker, as several would make the vectors differ from run to run.
+        learned = Word2Vec(numbered, vector_size=WORD2VEC_WIDTH, min_count=1, sg=1, workers=1).wv
+        vectors = np.zeros((self.size, WORD2VEC_WIDTH), np.float32)
+        vectors[learned.index_to_key] = learned.vectors
+        return dataclasses.replace(self, vectors=vectors)
+
+    def encode(self, sentences: Sequence[str]) -> list[np.ndarray]:
+        texts = [_plain(sentence, self.cleans) for sentence in sentences]
+        return [np.array(numbers, np.int32) for numbers in self._processor.encode(texts)]
+
+    def decode(self, numbers: np.ndarray) -> list[str]:
+        """A sentence for each row. Padding and the end mark give no text."""
+        return [" ".join(self._processor.decode(row).split()) for row in numbers.tolist()]
+
+    def prepare(self, column: Column) -> Prepared:
+        sentences = self.encode([column.rows[row] for row in range(len(column))])
+        if long := [row + 1 for row, x in enumerate(sentences) if len(x) > MAX_SENTENCE]:
+            raise UserError(
+                f"Sentence {listing(long)} has more than {MAX_SENTENCE} subwords: "
+                "split it, and give one sentence a row."
+            )
+        if strange := [row + 1 for row, x in enumerate(sentences) if UNKNOWN in x]:
+            logger.warning(
+                "Sentence %s: characters that training never saw are read as unknown.",
+                listing(strange),
+            )
+        return prepare_sentences(sentences, PADDING)
+
+    @functools.cached_property
+    def _processor(self) -> Any:
+        import sentencepiece
+
+        return sentencepiece.SentencePieceProcessor(model_proto=self.model.tobytes())
+
+
+def clean_up(text: str) -> str:
+    """The Dynamic Fusion paper's: lower case, and no punctuation, accent or other non-ASCII."""
+    unaccented = regex.sub(r"\p{M}", "", unicodedata.normalize("NFKD", html.unescape(text)))
+    return " ".join(regex.findall(r"[a-z0-9]+", unaccented.lower()))
+
+
+def _plain(sentence: str, cleans: bool) -> str:
+    return (
+        clean_up(sentence) if cleans else " ".join(unicodedata.normalize("NFC", sentence).split())
+    )

@@ -1,0 +1,185 @@
+"""A sentence for each row."""
+
+import base64
+import dataclasses
+import functools
+import logging
+from typing import ClassVar, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from fusion_jax.config import Config, DataConfig, TaskConfig
+from fusion_jax.data import moses
+from fusion_jax.data.batching import Padded, Prepared, prepare_sentences
+from fusion_jax.data.dataset import Dataset
+from fusion_jax.data.featurisers import PADDING, Featuriser
+from fusion_jax.data.subwords import END, MAX_SENTENCE, Subwords
+from fusion_jax.errors import UserError, listing
+from fusion_jax.models.sequences import step_mask
+from fusion_jax.noise import Noise
+from fusion_jax.substrates import Substrate
+from fusion_jax.tasks.base import Context, Metrics, Task
+from fusion_jax.tasks.entropy import cross_entropy, softened_divergence
+from fusion_jax.tasks.translation.decoder import Decoder
+from fusion_jax.tasks.translation.metrics import bleu, translation_metrics
+
+logger = logging.getLogger(__name__)
+
+
+@dataclasses.dataclass(frozen=True)
+class Translation(Task):
+    """Its outputs are rows of subword numbers, and its targets are the untouched references."""
+
+    source: str
+    target: str
+    # The model reads and writes lower-cased Moses tokens.
+    tokenised: bool
+    cleans: bool
+    longest: int
+    mean_steps: float
+    # The target's SentencePiece model, in base64.
+    subwords: str = dataclasses.field(repr=False)
+
+    kind: ClassVar[str] = "translation"
+    headline: ClassVar[tuple[str, ...]] = ("bleu", "chrf", "meteor_stem")
+    searches: ClassVar[bool] = True
+
+    @classmethod
+    def fit(cls, dataset: Dataset, rows: np.ndarray, config: DataConfig) -> Self:
+        corpus, sentences = config.corpus, _references(dataset)[rows].tolist()
+        subwords = _learn(sentences, dataset, config)
+        lengths = [len(numbers) + 1 for numbers in subwords.encode(sentences)]
+        return cls(
+            source=corpus.source,
+            target=corpus.target,
+            tokenised=dataset.is_tokenised,
+            cleans=corpus.clean_up,
+            longest=max(lengths),
+            mean_steps=float(np.mean(lengths)),
+            subwords=base64.b64encode(subwords.model.tobytes()).decode(),
+        )
+
+    @classmethod
+    def fit_featurisers(
+        cls, dataset: Dataset, rows: np.ndarray, config: DataConfig
+    ) -> dict[str, Featuriser]:
+        if config.word_vectors:
+            raise UserError(
+                "Translation reads subwords, which data.word_vectors does not hold: "
+                "unset it, or set data.corpus.word2vec=true."
+            )
+        featurisers = super().fit_featurisers(dataset, rows, config)
+        for name in featurisers:
+            if (column := dataset.modalities[name]).kind == "text":
+                sentences = [column.rows[row] for row in rows]
+                subwords = _learn(sentences, dataset, config)
+                featurisers[name] = (
+                    subwords.with_word2vec(sentences) if config.corpus.word2vec else subwords
+                )
+        return featurisers
+
+    @functools.cached_property
+    def _vocabulary(self) -> Subwords:
+        return Subwords.from_model(
+            np.frombuffer(base64.b64decode(self.subwords), np.uint8), self.cleans
+        )
+
+    @property
+    def outputs(self) -> int:
+        return self._vocabulary.size
+
+    @property
+    def compiled_facts(self) -> tuple:
+        return self.kind, self.outputs, self.longest
+
+    @property
+    def target_steps(self) -> float:
+        return self.mean_steps
+
+    def describe(self) -> str:
+        return f"translation from {self.source} to {self.target}, in {self.outputs} subwords"
+
+    def adapt(self, dataset: Dataset) -> Dataset:
+        if dataset.is_tokenised or not self.tokenised:
+            return dataset
+        modalities = {
+            name: dataclasses.replace(column, rows=moses.to_tokens(column.rows, self.source))  # type: ignore[arg-type]
+            if column.kind == "text"
+            else column
+            for name, column in dataset.modalities.items()
+        }
+        labels = dataset.labels
+        if labels is not None:
+            labels = np.array(moses.to_tokens(_references(dataset), self.target), object)
+        return dataclasses.replace(dataset, modalities=modalities, labels=labels, is_tokenised=True)
+
+    def targets(self, dataset: Dataset) -> np.ndarray:
+        return _references(dataset)
+
+    def prepare(self, dataset: Dataset) -> Prepared:
+        sentences = self._vocabulary.encode(_references(dataset).tolist())
+        if long := [
+            name for name, x in zip(dataset.ids, sentences, strict=True) if len(x) > MAX_SENTENCE
+        ]:
+            raise UserError(
+                f"{dataset.source}: the translation of {listing(long)} has more than "
+                f"{MAX_SENTENCE} subwords: give one sentence a row."
+            )
+        return prepare_sentences([np.append(x, END) for x in sentences], PADDING)
+
+    def head(
+        self,
+        context: Context,
+        target: Padded | None,
+        config: Config,
+        substrate: Substrate,
+        noise: Noise,
+    ) -> jax.Array:
+        decoder = Decoder(config.decoder, self.outputs, self.longest, name="decoder")
+        return decoder(context, target, substrate, noise)
+
+    def mask(self, target: Padded) -> jax.Array:
+        return step_mask(jnp.asarray(target.length), jnp.shape(target.values)[1])
+
+    def loss(self, outputs: jax.Array, targets: jax.Array, config: TaskConfig) -> jax.Array:
+        return cross_entropy(outputs, targets, config.label_smoothing)
+
+    def imitation_loss(self, outputs: jax.Array, teacher: jax.Array) -> jax.Array:
+        return softened_divergence(outputs, teacher)
+
+    def predict(self, outputs: np.ndarray) -> dict[str, np.ndarray]:
+        unfinished = (outputs != PADDING).any(axis=1) & ~(outputs == END).any(axis=1)
+        if unfinished.any():
+            logger.warning(
+                "Translation %s did not end, and was stopped at the length limit.",
+                listing(np.flatnonzero(unfinished) + 1),
+            )
+        sentences = self._vocabulary.decode(outputs)
+        if not self.tokenised:
+            return {"prediction": np.array(sentences, object)}
+        readable = moses.to_sentences(sentences, self.target)
+        return {"prediction": np.array(readable, object), "tokens": np.array(sentences, object)}
+
+    def metrics(self, outputs: np.ndarray, targets: np.ndarray) -> Metrics:
+        translations = self._vocabulary.decode(outputs)
+        return translation_metrics(targets.tolist(), translations, self.target, self.tokenised)
+
+    def epoch_metrics(self, outputs: np.ndarray, targets: np.ndarray) -> dict[str, float]:
+        translations = self._vocabulary.decode(outputs)
+        return {"bleu": bleu(targets.tolist(), translations, self.target, self.tokenised)}
+
+
+def _learn(sentences: list[str], dataset: Dataset, config: DataConfig) -> Subwords:
+    corpus = config.corpus
+    return Subwords.learn(
+        sentences, corpus.subwords, tokenised=dataset.is_tokenised, cleans=corpus.clean_up
+    )
+
+
+def _references(dataset: Dataset) -> np.ndarray:
+    labels = dataset.labels
+    if labels is None or labels.ndim != 1 or labels.dtype.kind not in "OUT":
+        raise UserError(f"{dataset.source} has no translations: give them as text, named label.")
+    return labels
