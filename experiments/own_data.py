@@ -1,8 +1,8 @@
-"""Your own arrays in an .npz file, with no code.
+"""Your own table, .npz file or feature pickle, with no code.
 
-    fusion-jax train --config=own_data --config.data.path=FILE.npz
+    fusion-jax train --config=own_data --config.data.path=FILE.csv
 
-The task and each modality's encoder follow from the arrays: see docs/own_data.md.
+The task and each modality's encoder follow from the data: see docs/own_data.md.
 """
 
 from fusion_jax.config import Config, EncoderConfig

@@ -17,6 +17,7 @@ from fusion_jax.data.batching import Examples
 from fusion_jax.data.dataset import Dataset
 from fusion_jax.data.featurisers import fit_featurisers, prepare_inputs
 from fusion_jax.data.splits import split_rows
+from fusion_jax.data.summary import log_reading
 from fusion_jax.errors import UserError, listing
 from fusion_jax.files import write_json
 from fusion_jax.models.building import describe_input
@@ -68,7 +69,8 @@ def train(
         config, dataset, fingerprint, load_run(folder.path) if folder.is_started else source
     )
     if not folder.is_started:
-        check_stages(config, material, dataset.modalities, source.model if source else None)
+        names = [*dataset.modalities, *dataset.unused]
+        check_stages(config, material, names, source.model if source else None)
     with folder.locked():
         # Another process may have come and gone meanwhile.
         folder.check_takes(config)
@@ -120,9 +122,7 @@ def _already_finished(folder: RunFolder) -> Run:
 def _prepare(config: Config, dataset: Dataset, fingerprint: str, earlier: Run | None) -> Material:
     """Split and featurise. A run that resumes, or starts from another, keeps what that fitted."""
     kind = type(earlier.fitted.task) if earlier else choose_task(dataset, config.task)
-    logger.info("Read %d rows from %s.", len(dataset), dataset.source)
     splits = split_rows(dataset, config.data, kind.strata(dataset))
-    logger.info("  rows: %d train, %d valid, %d test", *map(len, splits))
     seen = np.union1d(splits.train, splits.valid)
     if earlier:
         _check_follows(config, earlier, dataset, fingerprint, splits.test)
@@ -132,7 +132,8 @@ def _prepare(config: Config, dataset: Dataset, fingerprint: str, earlier: Run | 
     else:
         task = kind.fit(dataset, splits.train)
         featurisers = fit_featurisers(dataset, splits.train, config.data)
-    logger.info("  label: %s", task.describe())
+    targets = task.targets(dataset)
+    log_reading(dataset, splits, task.describe(), task.class_counts(targets, splits))
     inputs = prepare_inputs(dataset, featurisers)
     for name in dataset.modalities.keys() - inputs.keys():
         logger.info("  %s: not used", name)
@@ -147,7 +148,7 @@ def _prepare(config: Config, dataset: Dataset, fingerprint: str, earlier: Run | 
         for name, column in inputs.items()
     )
     fitted = Fitted(featurisers, described, task, fingerprint, seen)
-    return Material(fitted, Examples(inputs, task.prepare(dataset)), task.targets(dataset), splits)
+    return Material(fitted, Examples(inputs, task.prepare(dataset)), targets, splits)
 
 
 def _check_follows(

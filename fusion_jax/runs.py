@@ -77,7 +77,7 @@ class Run:
         if output is not None:
             self._check_output(Path(output).expanduser(), data)
         # Only ids and the model's own modalities matter, so nothing else can get in the way.
-        dataset = readers.read(data, self.config.data, only={"id", *self.fitted.featurisers})
+        dataset = readers.read(data, self.config.data, self.fitted.featurisers, labelled=False)
         outputs = self.outputs(dataset, np.arange(len(dataset)))
         columns = {"id": dataset.ids, **self.fitted.task.predict(outputs)}
         if output is not None:
@@ -87,7 +87,7 @@ class Run:
     def read(self, data: readers.Source | None = None) -> Dataset:
         """`data`, or else the data that the run was trained on."""
         if data is not None:
-            return readers.read(data, self.config.data)
+            return readers.read(data, self.config.data, self.fitted.featurisers)
         config = self.config.data
         if config.reader == "file" and not (config.path and Path(config.path).exists()):
             where = f"is no longer at {config.path}" if config.path else "was not a file"

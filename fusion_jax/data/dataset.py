@@ -2,12 +2,16 @@
 
 import dataclasses
 import hashlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, Literal, Protocol
 
 import numpy as np
 
+from fusion_jax.errors import listing
+
 Kind = Literal["vector", "sequence", "text"]
+# How many bad rows one message names. It counts the rest.
+MOST_LISTED = 20
 
 
 class Rows(Protocol):
@@ -16,6 +20,31 @@ class Rows(Protocol):
     def __len__(self) -> int: ...
 
     def __getitem__(self, index: Any, /) -> Any: ...
+
+
+@dataclasses.dataclass(frozen=True)
+class Origin:
+    """How a modality is made from a source's columns. A run keeps it, to read new data alike."""
+
+    # The columns or arrays, in the order of their entries.
+    fields: tuple[str, ...] = ()
+    # For a column of paths: the suffixes of its files.
+    suffixes: tuple[str, ...] = ()
+    # For each column of categories: its values, which take one entry each.
+    categories: dict[str, list[str]] = dataclasses.field(default_factory=dict)
+
+
+class Trained(Protocol):
+    """What a run knows of a modality that it was trained on."""
+
+    @property
+    def kind(self) -> Kind: ...
+
+    @property
+    def width(self) -> int: ...
+
+    @property
+    def origin(self) -> Origin: ...
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,6 +59,17 @@ class Column:
     kind: Kind
     rows: Rows
     width: int = 0
+    origin: Origin = dataclasses.field(default_factory=Origin)
+
+    @classmethod
+    def absent(cls, size: int, like: Trained) -> "Column":
+        """A modality that none of `size` rows has."""
+        rows: dict[Kind, Rows] = {
+            "vector": np.broadcast_to(np.float32(np.nan), (size, like.width)),
+            "sequence": [np.zeros((0, like.width), np.float32)] * size,
+            "text": [""] * size,
+        }
+        return cls(like.kind, rows[like.kind], like.width)
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -55,9 +95,20 @@ class Dataset:
     groups: np.ndarray | None = None
     # What a reader wants said beside every score, such as that the data is generated.
     notes: tuple[str, ...] = ()
+    # The name of each column of a label matrix, where the source has names.
+    label_names: tuple[str, ...] = ()
+    # Each row as the user would find it, such as "line 5". By default, its index.
+    row_names: Sequence[str] | None = None
+    # What the source holds that is not in this record, each with the reason.
+    unused: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    # How the reader took the source, for the printout before training.
+    remarks: tuple[str, ...] = ()
 
     def __len__(self) -> int:
         return len(self.ids)
+
+    def name_rows(self, rows: Iterable[int], values: Rows | None = None) -> str:
+        return name_rows(self.row_names, rows, values)
 
     def fingerprint(self) -> str:
         """A digest of the content, by which a run knows the data that it began with."""
@@ -72,3 +123,15 @@ class Dataset:
             for block in column.blocks(np.arange(len(self))):
                 digest.update(repr(block.shape).encode() + np.ascontiguousarray(block).tobytes())
         return digest.hexdigest()
+
+
+def name_rows(names: Sequence[str] | None, rows: Iterable[int], values: Rows | None = None) -> str:
+    """These rows for a message, each with its entry of `values`."""
+    return listing(
+        (
+            (f"row {row}" if names is None else names[row])
+            + ("" if values is None else f" ({values[row]})")
+            for row in rows
+        ),
+        MOST_LISTED,
+    )

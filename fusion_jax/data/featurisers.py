@@ -6,21 +6,20 @@ A featuriser is fitted on training rows and saved in the run, so new data is tre
 import collections
 import dataclasses
 import functools
-import logging
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pydantic
 
 from fusion_jax.config import DataConfig
-from fusion_jax.data.arrays import plain_name
 from fusion_jax.data.batching import Prepared, pad_sequences
-from fusion_jax.data.dataset import Column, Dataset, Kind
+from fusion_jax.data.dataset import Column, Dataset, Kind, Origin
+from fusion_jax.data.fields import plain_name
+from fusion_jax.data.summary import describe, log_modality
 from fusion_jax.data.text import read_word_vectors, spellings, tokenise
 from fusion_jax.errors import UserError, listing, suggest
-
-logger = logging.getLogger(__name__)
 
 MAX_STEPS = 20_000
 PADDING, UNKNOWN, FIRST_WORD = 0, 1, 2
@@ -33,6 +32,7 @@ class Scaler:
     kind: Kind
     mean: np.ndarray
     scale: np.ndarray
+    origin: Origin = dataclasses.field(default_factory=Origin)
 
     @property
     def width(self) -> int:
@@ -50,7 +50,7 @@ class Scaler:
         deviation = np.sqrt(spread / np.maximum(count, 1))
         # An entry that never varied in training taught the model nothing: it is switched off.
         scale = np.divide(1, deviation, np.zeros(column.width), where=deviation > 1e-30)
-        return cls(column.kind, mean.astype(np.float32), scale.astype(np.float32))
+        return cls(column.kind, mean.astype(np.float32), scale.astype(np.float32), column.origin)
 
     def prepare(self, column: Column) -> Prepared:
         everything = np.arange(len(column))
@@ -80,7 +80,13 @@ class Vocabulary:
 
     words: tuple[str, ...]
     vectors: np.ndarray | None = None
+    origin: Origin = dataclasses.field(default_factory=Origin)
     kind: Kind = "text"
+
+    @property
+    def width(self) -> int:
+        """That of a column of text."""
+        return 0
 
     @property
     def size(self) -> int:
@@ -90,7 +96,8 @@ class Vocabulary:
     def fit(cls, column: Column, rows: np.ndarray, config: DataConfig) -> "Vocabulary":
         if config.word_vectors is None:
             counts = collections.Counter(w for row in rows for w in tokenise(column.rows[row]))
-            return cls(tuple(sorted(w for w, n in counts.items() if n >= config.min_word_count)))
+            common = sorted(word for word, n in counts.items() if n >= config.min_word_count)
+            return cls(tuple(common), None, column.origin)
         # Looking a word up fits nothing, so the words of all splits get their vectors.
         words = {word for row in range(len(column)) for word in tokenise(column.rows[row])}
         wanted = {form for word in words for form in spellings(word)}
@@ -98,7 +105,7 @@ class Vocabulary:
         if not wanted & found.keys():
             raise UserError(f"{config.word_vectors} has none of the text's words: check the file.")
         vectors = np.pad(np.stack(list(found.values())), ((FIRST_WORD, 0), (0, 0)))
-        return cls(tuple(found), vectors)
+        return cls(tuple(found), vectors, column.origin)
 
     def prepare(self, column: Column) -> Prepared:
         numbers = {word: number for number, word in enumerate(self.words, FIRST_WORD)}
@@ -158,42 +165,36 @@ def prepare_inputs(dataset: Dataset, featurisers: Mapping[str, Featuriser]) -> d
                 f"{place} holds {describe(column)}, but the run was trained on "
                 f"{describe(featuriser)}: give it the same features."
             )
+        _check_same_columns(column.origin, featuriser.origin, place)
         prepared[name] = featuriser.prepare(column)
         lengths = prepared[name].lengths
-        if lengths.max() > MAX_STEPS:
+        if (long := np.flatnonzero(lengths > MAX_STEPS)).size:
             raise UserError(
-                f"{place} has {lengths.max()} steps in row {lengths.argmax()}, and the limit is "
-                f"{MAX_STEPS}: cut it into shorter examples, or lower the frame rate."
+                f"{place} has more than {MAX_STEPS} steps in {dataset.name_rows(long, lengths)}: "
+                "cut those into shorter examples, or lower the frame rate."
             )
-        logger.info("  %s: %s", name, ", ".join(_findings(column, prepared[name])))
+        log_modality(name, column, prepared[name])
     return prepared
 
 
-def describe(column: Column | Featuriser) -> str:
-    if isinstance(column, Vocabulary) or column.kind == "text":
-        return "text"
-    return f"{column.kind}s of width {column.width}"
-
-
-def _findings(column: Column, prepared: Prepared) -> list[str]:
-    findings = [describe(column)]
-    if prepared.is_sequence:
-        findings.append(f"up to {prepared.lengths.max()} steps")
-    if absent := np.count_nonzero(prepared.lengths == 0):
-        findings.append(f"absent from {absent} rows")
-    if column.kind != "text":
-        blocks = column.blocks(np.arange(len(column)))
-        if missing := sum(np.count_nonzero(~np.isfinite(block)) for block in blocks):
-            findings.append(f"{missing} NaN or infinite entries taken as missing")
-    return findings
+def _check_same_columns(given: Origin, fitted: Origin, place: str) -> None:
+    """Equal widths are not enough where a run starts from another, on a table of its own."""
+    have_names = len(given.fields) > 1 and len(fitted.fields) > 1
+    other_categories = given.categories and given.categories != fitted.categories
+    if other_categories or (have_names and given.fields != fitted.fields):
+        raise UserError(
+            f"{place} is made of other columns or categories than in the run, which has "
+            f"{listing(fitted.fields)}: give it the same ones."
+        )
 
 
 def to_state(featuriser: Featuriser) -> dict[str, Any]:
     """The featuriser's fields: arrays, and values that JSON can hold."""
-    return dict(vars(featuriser))
+    return vars(featuriser) | {"origin": dataclasses.asdict(featuriser.origin)}
 
 
 def from_state(state: Mapping[str, Any]) -> Featuriser:
+    origin = pydantic.TypeAdapter(Origin).validate_python(state.get("origin", {}))
     if state["kind"] == "text":
-        return Vocabulary(tuple(state["words"]), state["vectors"])
-    return Scaler(**state)
+        return Vocabulary(tuple(state["words"]), state["vectors"], origin)
+    return Scaler(state["kind"], state["mean"], state["scale"], origin)

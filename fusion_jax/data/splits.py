@@ -38,7 +38,7 @@ def split_rows(dataset: Dataset, config: DataConfig, classes: np.ndarray | None 
             units = "groups" if dataset.groups is not None else "rows"
             raise UserError(
                 f"{dataset.source} has too few training {units} to cut a {name} split and keep "
-                f"every class: add {units}, or give a split array with train, valid and test."
+                f"every class: add {units}, or give a split column with train, valid and test."
             )
         side[pool[held]] = name
     return Splits(*(np.flatnonzero(side == name) for name in Splits._fields))
@@ -47,13 +47,21 @@ def split_rows(dataset: Dataset, config: DataConfig, classes: np.ndarray | None 
 def _given_sides(dataset: Dataset, config: DataConfig) -> np.ndarray:
     side = np.full(len(dataset), "train")
     if config.fold is not None and dataset.folds is None:
-        raise UserError(f"data.fold is set, but {dataset.source} has no fold array: unset it.")
+        raise UserError(f"data.fold is set, but {dataset.source} has no fold column: unset it.")
     if dataset.folds is not None and (config.fold is not None or dataset.splits is None):
+        if (blank := np.flatnonzero(dataset.folds == "")).size:
+            raise UserError(
+                f"{dataset.source}: fold is empty in {dataset.name_rows(blank)}: fill it in."
+            )
         folds = sorted(set(dataset.folds), key=lambda fold: (len(fold), fold))
         fold = folds[0] if config.fold is None else config.fold
         if fold not in folds:
             raise UserError(f"{dataset.source} has no fold {fold}: {suggest(fold, folds)}")
         logger.info("Testing on fold %s of %s (data.fold).", fold, listing(folds))
+        if dataset.splits is not None:
+            logger.warning(
+                "As data.fold is set, the split column of %s is not used.", dataset.source
+            )
         side[dataset.folds == fold] = "test"
     elif dataset.splits is not None:
         side[:] = dataset.splits
@@ -64,18 +72,23 @@ def _given_sides(dataset: Dataset, config: DataConfig) -> np.ndarray:
 
 def _check_given(dataset: Dataset, side: np.ndarray) -> None:
     if shared := _on_two_sides(dataset.ids, side):
+        rows = [row for row, name in enumerate(dataset.ids.tolist()) if name in shared]
+        rows.sort(key=lambda row: dataset.ids[row])
         raise UserError(
-            f"{dataset.source}: id {listing(shared)} is in more than one split, which would "
-            "leak into the score. Keep each in one, or make the ids unique."
+            f"{dataset.source}: the same id is in more than one split, which would leak into the "
+            f"score, in {dataset.name_rows(rows, dataset.ids)}. Keep each id in one split."
         )
     if dataset.groups is not None and (shared := _on_two_sides(dataset.groups, side)):
-        logger.warning("The given split has group %s on more than one side.", listing(shared))
+        logger.warning(
+            "The given split has group %s on more than one side, so its scores may flatter.",
+            listing(sorted(shared)),
+        )
 
 
-def _on_two_sides(names: np.ndarray, side: np.ndarray) -> list[str]:
+def _on_two_sides(names: np.ndarray, side: np.ndarray) -> set[str]:
     first: dict[str, str] = {}
     pairs = zip(names.tolist(), side.tolist(), strict=True)
-    return sorted({name for name, at in pairs if name and first.setdefault(name, at) != at})
+    return {name for name, at in pairs if name and first.setdefault(name, at) != at}
 
 
 def _units(dataset: Dataset) -> np.ndarray:

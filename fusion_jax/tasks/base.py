@@ -1,6 +1,7 @@
 """What every task supplies."""
 
 import abc
+from collections.abc import Sequence
 from typing import Any, ClassVar, Self
 
 import jax
@@ -8,7 +9,9 @@ import numpy as np
 
 from fusion_jax.config import TaskConfig
 from fusion_jax.data.batching import Prepared
+from fusion_jax.data.cells import parse_numbers
 from fusion_jax.data.dataset import Dataset
+from fusion_jax.data.splits import Splits
 from fusion_jax.errors import UserError, listing
 from fusion_jax.substrates import Substrate
 
@@ -41,6 +44,10 @@ class Task(abc.ABC):
     @abc.abstractmethod
     def describe(self) -> str: ...
 
+    def class_counts(self, targets: np.ndarray, splits: Splits) -> dict[str, np.ndarray]:
+        """For each class, if there are classes, its number of rows in each split."""
+        return {}
+
     @abc.abstractmethod
     def targets(self, dataset: Dataset) -> np.ndarray: ...
 
@@ -69,28 +76,58 @@ class Task(abc.ABC):
         return Prepared(np.ones(len(targets), np.int32), lambda rows, _: targets[rows], False)
 
 
-def labels_of(dataset: Dataset) -> np.ndarray:
+def labels_of(dataset: Dataset, may_be_blank: bool = False) -> np.ndarray:
     """The labels, of which none may be missing."""
     labels = dataset.labels
     if labels is None:
-        raise UserError(f"{dataset.source} has no array named label: add it, or rename yours.")
-    missing = ~np.isfinite(labels) if labels.dtype.kind == "f" else labels.astype(str) == ""
+        raise UserError(
+            f"{dataset.source} has no column or array named label: add it, "
+            "or name yours with --config.data.columns.label=NAME."
+        )
+    missing = np.zeros(labels.shape, bool)
+    if labels.dtype.kind == "f":
+        missing = ~np.isfinite(labels)
+    elif has_names(labels) and not may_be_blank:
+        missing = labels == ""
     if (rows := np.flatnonzero(missing.reshape(len(labels), -1).any(axis=1))).size:
         raise UserError(
-            f"{dataset.source}: label is missing in row {listing(rows)}: fill or remove those rows."
+            f"{dataset.source}: label is missing in {dataset.name_rows(rows)}: "
+            "fill or remove those rows."
         )
     return labels
 
 
-def label_matrix(dataset: Dataset, width: int | None = None) -> np.ndarray:
-    """The labels as an (N, width) matrix of numbers."""
+def has_names(labels: np.ndarray) -> bool:
+    return labels.dtype.kind in "OUT"
+
+
+def label_matrix(dataset: Dataset, names: Sequence[str] | None = None) -> np.ndarray:
+    """The labels as an (N, width) matrix of numbers, with its columns in the order of `names`."""
     labels = labels_of(dataset)
-    try:
-        matrix = labels.astype(np.float64).reshape(len(labels), -1)
-    except ValueError as error:
-        raise UserError(f"{dataset.source}: label must hold numbers ({error}).") from None
-    if width not in (None, matrix.shape[1]):
-        raise UserError(
-            f"{dataset.source}: label has {matrix.shape[1]} columns, but the run predicts {width}."
-        )
-    return matrix
+    if has_names(labels):
+        numbers, rows = parse_numbers(labels)
+        if bad := sorted({*rows, *np.flatnonzero(~np.isfinite(numbers))}):
+            raise UserError(
+                f"{dataset.source}: label is not a number in {dataset.name_rows(bad, labels)}: "
+                "mend those rows, or set task.kind=classification."
+            )
+        labels = numbers
+    matrix = labels.astype(np.float64).reshape(len(labels), -1)
+    if names is None:
+        return matrix
+    given = column_names(dataset)
+    if {*names} <= {*given} and (dataset.label_names or len(names) == len(given)):
+        return matrix[:, [given.index(name) for name in names]]
+    # Where either side has no names, only the order can tell.
+    if len(names) == len(given) and (not dataset.label_names or names[0].isdigit()):
+        return matrix
+    raise UserError(
+        f"{dataset.source}: label has the columns {listing(given)}, but the run predicts "
+        f"{listing(names)}: give it those."
+    )
+
+
+def column_names(dataset: Dataset) -> list[str]:
+    """The names of the label's columns, or else their numbers."""
+    labels = labels_of(dataset)
+    return list(dataset.label_names) or [str(at) for at in range(labels[0:1].size)]

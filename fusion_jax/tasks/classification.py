@@ -10,6 +10,7 @@ import optax
 
 from fusion_jax.config import TaskConfig
 from fusion_jax.data.dataset import Dataset
+from fusion_jax.data.splits import Splits
 from fusion_jax.errors import UserError, listing
 from fusion_jax.tasks.base import Metrics, Task, labels_of
 from fusion_jax.tasks.metrics import class_metrics
@@ -53,15 +54,20 @@ class Classification(Task):
     def describe(self) -> str:
         return f"classification into {listing(self.classes, most=12)}"
 
+    def class_counts(self, targets: np.ndarray, splits: Splits) -> dict[str, np.ndarray]:
+        counts = np.stack([np.bincount(targets[x], minlength=self.outputs) for x in splits], 1)
+        return dict(zip(map(str, self.classes), counts, strict=True))
+
     def targets(self, dataset: Dataset) -> np.ndarray:
         numbers = {_key(label): number for number, label in enumerate(self.classes)}
         labels = _plain_labels(dataset)
         targets = np.array([numbers.get(_key(label), -1) for label in labels], np.int32)
         if (rows := np.flatnonzero(targets < 0)).size:
+            hint = "" if isinstance(self.classes[0], str) else ", or set task.kind=regression"
             raise UserError(
-                f"{dataset.source}: no training row has the label of row "
-                f"{listing(f'{row} ({labels[row]})' for row in rows)}. "
-                f"The classes are {listing(self.classes)}: mend or remove those rows."
+                f"{dataset.source}: no training row has the label of "
+                f"{dataset.name_rows(rows, labels)}. The classes are {listing(self.classes)}: "
+                f"mend or remove those rows{hint}."
             )
         return targets
 
@@ -86,16 +92,20 @@ class Classification(Task):
 def _plain_labels(dataset: Dataset) -> list[Any]:
     labels = labels_of(dataset)
     if labels.ndim == 2:
-        if not (((labels == 0) | (labels == 1)).all() and (labels.sum(axis=1) == 1).all()):
+        is_one_hot = ((labels == 0) | (labels == 1)).all(axis=1) & (labels.sum(axis=1) == 1)
+        if (rows := np.flatnonzero(~is_one_hot)).size:
             raise UserError(
-                f"{dataset.source}: classification needs one label a row, or a one-hot matrix: "
-                "mend label, or set task.kind=multilabel."
+                f"{dataset.source}: classification needs one label a row, unlike "
+                f"{dataset.name_rows(rows)}: mend label, or set task.kind=multilabel."
             )
         labels = labels.argmax(axis=1)
+        labels = np.array(dataset.label_names)[labels] if dataset.label_names else labels
     if labels.dtype.kind == "f" and (labels == labels.round()).all():
         labels = labels.astype(np.int64)
     return labels.tolist()
 
 
 def _key(label: Any) -> str:
-    return str(int(label) if isinstance(label, bool) else label).casefold()
+    """A class is the same however a file spells it: "Sad" and "sad", 1 and 1.0, True and 1."""
+    word = " ".join(str(label).casefold().split())
+    return {"false": "0", "true": "1"}.get(word, word.removesuffix(".0"))

@@ -9,9 +9,14 @@ import optax
 
 from fusion_jax.config import TaskConfig
 from fusion_jax.data.dataset import Dataset
+from fusion_jax.data.fields import plain_name
+from fusion_jax.data.splits import Splits
 from fusion_jax.errors import UserError, listing
-from fusion_jax.tasks.base import Metrics, Task, label_matrix
+from fusion_jax.tasks.base import Metrics, Task, column_names, has_names, label_matrix, labels_of
 from fusion_jax.tasks.metrics import multilabel_metrics
+
+# Between the names of one row's labels, in data and in predictions.
+SEPARATOR = ";"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -23,20 +28,36 @@ class Multilabel(Task):
 
     @classmethod
     def fit(cls, dataset: Dataset, rows: np.ndarray) -> Self:
-        return cls([str(column) for column in range(label_matrix(dataset).shape[1])])
+        if (lists := _name_lists(dataset)) is None:
+            return cls(column_names(dataset))
+        if names := sorted({name for row in rows for name in lists[row]}):
+            return cls(names)
+        raise UserError(f"{dataset.source}: label is empty in every training row: fill it in.")
 
     @property
     def outputs(self) -> int:
         return len(self.names)
 
     def describe(self) -> str:
-        return f"multi-label, with {self.outputs} labels"
+        return f"multi-label, with {listing(self.names, most=12)}"
+
+    def class_counts(self, targets: np.ndarray, splits: Splits) -> dict[str, np.ndarray]:
+        counts = np.stack([np.count_nonzero(targets[rows], axis=0) for rows in splits], 1)
+        return dict(zip(self.names, counts, strict=True))
 
     def targets(self, dataset: Dataset) -> np.ndarray:
-        matrix = label_matrix(dataset, self.outputs)
+        if (lists := _name_lists(dataset)) is not None:
+            known = set(self.names)
+            if new := {row: listing(sorted(x - known)) for row, x in enumerate(lists) if x - known}:
+                raise UserError(
+                    f"{dataset.source}: no training row has the label of "
+                    f"{dataset.name_rows(new, new)}: mend or remove those rows."
+                )
+            return np.array([[name in row for name in self.names] for row in lists], np.float32)
+        matrix = label_matrix(dataset, self.names)
         if (rows := np.flatnonzero(((matrix != 0) & (matrix != 1)).any(axis=1))).size:
             raise UserError(
-                f"{dataset.source}: label holds more than 0 and 1 in row {listing(rows)}: "
+                f"{dataset.source}: label holds more than 0 and 1 in {dataset.name_rows(rows)}: "
                 "mend those rows, or set task.kind=regression."
             )
         return matrix.astype(np.float32)
@@ -52,9 +73,17 @@ class Multilabel(Task):
         names = np.array(self.names)
         probabilities = np.exp(-np.logaddexp(0, -outputs))
         return {
-            "prediction": np.array([";".join(names[row > 0]) for row in outputs]),
+            "prediction": np.array([SEPARATOR.join(names[row > 0]) for row in outputs]),
             **{f"p_{name}": p for name, p in zip(self.names, probabilities.T, strict=True)},
         }
 
     def metrics(self, outputs: np.ndarray, targets: np.ndarray) -> Metrics:
         return multilabel_metrics(targets > 0.5, outputs > 0)
+
+
+def _name_lists(dataset: Dataset) -> list[set[str]] | None:
+    """Each row's labels, where they are written as in "happy;sad". An empty cell has none."""
+    labels = labels_of(dataset, may_be_blank=True)
+    if not has_names(labels):
+        return None
+    return [{*map(plain_name, label.split(SEPARATOR))} - {""} for label in labels.tolist()]

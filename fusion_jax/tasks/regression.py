@@ -10,6 +10,7 @@ import numpy as np
 from fusion_jax.config import TaskConfig
 from fusion_jax.data.batching import Prepared
 from fusion_jax.data.dataset import Dataset
+from fusion_jax.errors import listing
 from fusion_jax.tasks.base import Metrics, Task, label_matrix
 from fusion_jax.tasks.metrics import regression_metrics, sentiment_metrics
 
@@ -22,6 +23,8 @@ class Regression(Task):
     deviation: list[float]
     # One target with both signs in training, so that the sentiment metrics mean something.
     signed: bool
+    # Empty for targets that have only their order.
+    names: list[str] = dataclasses.field(default_factory=list)
 
     kind: ClassVar[str] = "regression"
     headline: ClassVar[tuple[str, ...]] = ("mae", "pearson", "acc2_nonzero")
@@ -31,17 +34,23 @@ class Regression(Task):
         labels = label_matrix(dataset)[rows]
         signed = bool(labels.shape[1] == 1 and labels.min() < 0 < labels.max())
         deviation = [value or 1.0 for value in labels.std(axis=0).tolist()]
-        return cls(labels.mean(axis=0).tolist(), deviation, signed)
+        return cls(labels.mean(axis=0).tolist(), deviation, signed, list(dataset.label_names))
 
     @property
     def outputs(self) -> int:
         return len(self.mean)
 
+    @property
+    def _columns(self) -> list[str]:
+        return self.names or [str(at) for at in range(self.outputs)]
+
     def describe(self) -> str:
-        return "regression" + (f" of {self.outputs} targets" if self.outputs > 1 else "")
+        return "regression" + (
+            f" of the targets {listing(self._columns)}" if self.outputs > 1 else ""
+        )
 
     def targets(self, dataset: Dataset) -> np.ndarray:
-        return label_matrix(dataset, self.outputs)
+        return label_matrix(dataset, self._columns)
 
     def prepare(self, dataset: Dataset) -> Prepared:
         labels = super().prepare(dataset)
@@ -63,7 +72,8 @@ class Regression(Task):
         if self.outputs == 1:
             return {"prediction": values[:, 0]}
         joined = np.array([";".join(map(str, row)) for row in values.tolist()])
-        return {"prediction": joined, **{f"prediction.{k}": x for k, x in enumerate(values.T)}}
+        each = {f"prediction.{name}": x for name, x in zip(self._columns, values.T, strict=True)}
+        return {"prediction": joined, **each}
 
     def metrics(self, outputs: np.ndarray, targets: np.ndarray) -> Metrics:
         values = self._in_label_units(outputs)

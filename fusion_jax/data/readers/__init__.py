@@ -1,30 +1,73 @@
 """Every source of data, behind one call."""
 
+import dataclasses
 import os
-from collections.abc import Callable, Mapping, Set
+import zipfile
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 from fusion_jax.config import DataConfig
-from fusion_jax.data.arrays import from_arrays
-from fusion_jax.data.dataset import Dataset
+from fusion_jax.data import media
+from fusion_jax.data.arrays import from_fields
+from fusion_jax.data.dataset import Dataset, Origin, Trained
+from fusion_jax.data.fields import Fields, plain_name
+from fusion_jax.data.layout import MARKS
+from fusion_jax.data.readers import iemocap, ravdess, records, tfds
 from fusion_jax.data.readers.npz import read_npz
+from fusion_jax.data.readers.pickles import pickle_fields
+from fusion_jax.data.readers.recordings import read_recordings
 from fusion_jax.data.readers.sarcasm import generate_sarcasm
 from fusion_jax.errors import UserError, suggest
 
-Source = str | os.PathLike | Mapping[str, Any] | Dataset
+_DELIMITED = (".csv", ".tsv", ".tab", ".txt")
+_JSON = (".jsonl", ".ndjson", ".json")
+_PICKLES = (".pkl", ".pickle", ".p")
+_RAVDESS = ("voice", "face")
 
 
-def read(source: Source, config: DataConfig, only: Set[str] | None = None) -> Dataset:
-    """The data set in a file, or in a dict of arrays. `only` names the arrays that matter."""
+class Frame(Protocol):
+    """A pandas or Polars data frame."""
+
+    @property
+    def columns(self) -> Any: ...
+
+    def __getitem__(self, name: Any, /) -> Any: ...
+
+
+Source = str | os.PathLike | Mapping[str, Any] | Frame | Dataset
+
+
+def read(
+    source: Source,
+    config: DataConfig,
+    like: Mapping[str, Trained] | None = None,
+    labelled: bool = True,
+) -> Dataset:
+    """The data set in a file, a folder, a dict of arrays or a data frame.
+
+    Args:
+        like: A trained run's featurisers. Only their modalities are read, each as in training.
+        labelled: If false, labels and splits are passed over.
+    """
     if isinstance(source, Dataset):
         return source
     if not isinstance(source, str | os.PathLike):
-        return from_arrays(source, kinds=config.kinds, only=only)
+        return from_fields(_memory_fields(source), config, like, labelled)
     path = Path(source).expanduser()
     if not path.exists():
         raise UserError(f"There is no file {path}: check the path.")
-    return from_arrays(read_npz(path), str(path), config.kinds, only)
+    if path.is_dir() and ravdess.is_ravdess(path) and _fits_ravdess(path, like):
+        return _read_ravdess(path, config, like)
+    fields = _folder_fields(path, config) if path.is_dir() else _file_fields(path, config, like)
+    if fields:
+        return from_fields(fields, config, like, labelled)
+    if like is None or labelled:
+        raise UserError(
+            f"{path} gives no labels: list the files in a table, with a column of paths and a "
+            "column named label. Of folders, IEMOCAP_full_release, RAVDESS and TFDS are read."
+        )
+    return read_recordings(path, config, like)
 
 
 def read_configured(config: DataConfig) -> Dataset:
@@ -34,9 +77,65 @@ def read_configured(config: DataConfig) -> Dataset:
     return READERS[config.reader](config)
 
 
+def _memory_fields(source: Any) -> Fields:
+    if isinstance(source, Mapping):
+        return Fields("the data", source)
+    if hasattr(source, "columns"):
+        return records.frame_fields(source)
+    raise UserError(
+        f"The data is a {type(source).__name__}: give a path, a dict of arrays or a data frame."
+    )
+
+
+def _fits_ravdess(folder: Path, like: Mapping[str, Trained] | None) -> bool:
+    """If not, the clips are recordings like any others."""
+    offered = _RAVDESS if (folder / ravdess.FACE_TABLE).is_file() else _RAVDESS[:1]
+    return like is None or like.keys() <= {*offered}
+
+
+def _read_ravdess(folder: Path, config: DataConfig, like: Mapping[str, Trained] | None) -> Dataset:
+    wanted = config.modalities if like is None else tuple(like)
+    dataset = ravdess.read_ravdess(folder, dataclasses.replace(config, modalities=wanted))
+    # So that the run knows which of its modalities a single recording is for.
+    origins = {"voice": Origin(suffixes=(".wav",)), "face": Origin()}
+    columns = dataset.modalities.items()
+    return dataclasses.replace(
+        dataset,
+        modalities={name: dataclasses.replace(x, origin=origins[name]) for name, x in columns},
+        row_names=dataset.ids.tolist(),
+        unused={x: "not in data.modalities" for x in _RAVDESS if x not in dataset.modalities},
+    )
+
+
+def _folder_fields(folder: Path, config: DataConfig) -> Fields | None:
+    if iemocap.is_iemocap(folder):
+        return iemocap.iemocap_fields(folder, config)
+    prepared = tfds.find_prepared(folder)
+    return tfds.tfds_fields(prepared, config) if prepared else None
+
+
+def _file_fields(
+    path: Path, config: DataConfig, like: Mapping[str, Trained] | None
+) -> Fields | None:
+    suffix = path.suffix.lower()
+    if suffix in _DELIMITED:
+        named = [name for names in config.columns.values() for name in names]
+        named += [name for x in (like or {}).values() for name in x.origin.fields]
+        return records.delimited_fields(path, {*MARKS, *(like or ()), *map(plain_name, named)})
+    if suffix in _JSON:
+        return records.json_fields(path)
+    if suffix in _PICKLES:
+        return pickle_fields(path, config)
+    if suffix == ".npz" or (not suffix and zipfile.is_zipfile(path)):
+        return Fields(str(path), read_npz(path), folder=path.parent)
+    if suffix in media.SUFFIXES:
+        return None
+    raise UserError(f"{path} is not of a type that is read: save it as .csv, .tsv, .jsonl or .npz.")
+
+
 def _read_file(config: DataConfig) -> Dataset:
     if not config.path:
-        raise UserError("data.path is not set: add --config.data.path=FILE.npz.")
+        raise UserError("data.path is not set: add --config.data.path=PATH.")
     return read(config.path, config)
 
 

@@ -10,8 +10,9 @@ import statistics
 import numpy as np
 
 from fusion_jax.config import DataConfig
-from fusion_jax.data.arrays import from_arrays
+from fusion_jax.data.arrays import from_fields
 from fusion_jax.data.dataset import Dataset
+from fusion_jax.data.fields import Fields
 from fusion_jax.errors import UserError
 
 _ROWS, _SPEAKERS, _VOICE_WIDTH, _FACE_WIDTH = 3000, 30, 12, 8
@@ -60,7 +61,7 @@ def generate_sarcasm(config: DataConfig) -> Dataset:
         f"{max(ceilings.values()):.1f} ({each}).",
         "This data is generated: the score shows that fusion works, and is not a result.",
     )
-    return dataclasses.replace(from_arrays(arrays, "generated data", config.kinds), notes=notes)
+    return dataclasses.replace(from_fields(Fields("generated data", arrays), config), notes=notes)
 
 
 def _cued_noise(rng: np.random.Generator, cue: np.ndarray, size: float, width: int) -> np.ndarray:

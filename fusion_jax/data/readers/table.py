@@ -140,7 +140,7 @@ def _read(path: Path, delimiter: str, known: Set[str], quoted: bool) -> Table:
     if ragged:
         raise UserError(
             f"{path}: the header on line {start} has {width} cells, but {listing(ragged, 20)}. "
-            f"Give each row {width}, and put quotation marks around a cell with {delimiter!r} in it."
+            f"Give each row {width}, and quote any cell with {delimiter!r} in it."
         )
     if not lines:
         raise UserError(f"{path} has a header but no rows: add one row an example.")

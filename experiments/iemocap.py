@@ -1,0 +1,103 @@
+"""Emotions on IEMOCAP, from the release or from LMF's pickle. You need your own licensed copy.
+
+    fusion-jax train --config=iemocap:adversarial --config.data.path=IEMOCAP_full_release
+    fusion-jax train --config=iemocap:tomfn_attention --config.data.path=iemocap.pkl
+
+`text_only`, `concat`, `transfusion` and `adversarial` are the Dynamic Fusion paper's Table 3. They
+read text and speech from the release, and test on session 5. `tfn`, `lmf`, `tomfn_lstm` and
+`tomfn_attention` are the TOMFN paper's Table 1, and read the pickle. See docs/datasets.md.
+
+These configs have run on generated files only: they are not tuned, and no score is claimed.
+"""
+
+from fusion_jax.config import Config, EncoderConfig, TrainConfig
+
+CONFIG = Config(
+    name="iemocap",
+    encoder=EncoderConfig(latent=32),
+    train=TrainConfig(epochs=30, batch_size=64, learning_rate=1e-3, patience=10),
+)
+
+_TABLE_3 = {
+    "data.fold": "5",
+    "data.media.audio": "sequence",
+    "encoder.kind": "bilstm",
+    "encoder.width": 256,
+    "encoder.latent": 256,
+    "encoder.embedding": 300,
+    "encoder.pooling": "attention",
+    "fusion.width": 256,
+}
+
+_TABLE_1 = {
+    "encoder.kind": "mlp",
+    "encoder.width": 32,
+    "encoder.depth": 1,
+    "encoders.text": {"kind": "lstm", "width": 64, "depth": 1, "latent": 64, "pooling": "last"},
+}
+_LMF = _TABLE_1 | {
+    "fusion.method": "low_rank",
+    "fusion.direct": True,
+    "fusion.rank": 8,
+    "fusion.factor_learning_rate": 3e-3,
+}
+
+
+def _cores(in_modes: tuple, out_modes: tuple, ranks: tuple = (1, 2, 2, 2, 1)) -> dict:
+    return {"in_modes": in_modes, "out_modes": out_modes, "ranks": ranks}
+
+
+# The paper gives no TT shapes. These have four cores and ranks of 2 at most, as its authors' code
+# does. A mode of 5 beside a rank of 2 would need a mesh of 10, so 300 is 4·5·3·5 with ranks of 1.
+_32, _64, _300, _SLIM = (4, 2, 2, 2), (4, 2, 2, 4), (4, 5, 3, 5), (1, 2, 1, 2, 1)
+_FACTOR = (4, 2, 1, 2)
+_SHARED_LAYERS = {
+    "audio/*": _cores(_32, _32),
+    "vision/*": _cores(_32, _32),
+    "audio/mlp_0": _cores((2, 4, 2, 5), _32),
+    "vision/mlp_0": _cores((3, 2, 2, 3), _32),
+    "low_rank/factor_*": _cores(_32, _FACTOR),
+    "low_rank/factor_text": _cores(_64, _FACTOR),
+}
+_TOMFN = _LMF | {
+    "encoder.depth": 2,
+    "fusion.rank": 4,
+    "fusion.factor_learning_rate": None,
+    "substrate.kind": "photonic",
+    "substrate.max_mesh": 8,
+}
+
+VARIANTS = {
+    "text_only": _TABLE_3 | {"data.modalities": ["text"]},
+    "concat": _TABLE_3,
+    "transfusion": _TABLE_3 | {"fusion.method": "transfusion"},
+    "adversarial": _TABLE_3 | {"fusion.method": "adversarial"},
+    "tfn": _TABLE_1 | {"fusion.method": "tensor", "fusion.width": 32, "task.hidden": [32]},
+    "lmf": _LMF,
+    "tomfn_lstm": _TOMFN
+    | {
+        "substrate.layers": _SHARED_LAYERS
+        | {
+            "text/forward_0_input": _cores(_300, (4, 4, 4, 4), _SLIM),
+            "text/forward_0_state": _cores(_64, (4, 4, 4, 4)),
+            "text/latent": _cores(_64, _64),
+        }
+    },
+    "tomfn_attention": _TOMFN
+    | {
+        "encoders.text": {
+            "kind": "attention",
+            "width": 300,
+            "depth": 1,
+            "heads": 2,
+            "separate_heads": True,
+            "pooling": "mean",
+            "latent": 64,
+        },
+        "substrate.layers": _SHARED_LAYERS
+        | {
+            "text/*_head_*": _cores(_300, (5, 3, 5, 2), _SLIM),
+            "text/latent": _cores(_300, _64, _SLIM),
+        },
+    },
+}

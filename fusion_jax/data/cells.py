@@ -1,0 +1,106 @@
+"""What the text in a table's cells means: numbers, lists of them, paths, or words."""
+
+import contextlib
+import json
+import re
+from collections.abc import Callable, Iterable
+from typing import Any, Literal
+
+import numpy as np
+
+from fusion_jax.data import media
+
+Form = Literal["empty", "numbers", "lists", "files", "words"]
+
+# How pandas, R and spreadsheets write a missing number. In a column of words they are words.
+MISSING = frozenset({"", "na", "n/a", "nan", "null", "none", "#n/a", "<na>"})
+BOOLEANS = {"false": False, "true": True}
+
+_SAMPLE = 500
+_NUMBER = re.compile(r"[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity)", re.IGNORECASE)
+# Also "12%", "$3" and "1 200": such a column is refused, where it might have passed for text.
+_MEANT_AS_NUMBER = re.compile(
+    r"\(?[-+−]?[$€£]?\s?([.,]?\d[\d.,'\s]*(e[-+]?\d+)?|inf|infinity)\s?[%$€£]?\)?", re.IGNORECASE
+)
+_LIST = re.compile(r"\[[\[\s]*([-+.\d\]]|nan|null)", re.IGNORECASE)
+_FRACTION = re.compile(r"[-+−]?\d*([.,])\d+(e[-+]?\d+)?", re.IGNORECASE)
+_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}([.,]\d{3})+")
+
+
+def guess_form(cells: np.ndarray) -> Form:
+    """What most of a column's cells hold. The others are then faults, not another type."""
+    sample = [cell for cell in _spread(cells[cells != ""]) if cell.lower() not in MISSING]
+    if not sample:
+        sample = _spread(np.array([x for x in cells.tolist() if x.lower() not in MISSING], "T"))
+    if not sample:
+        return "empty"
+    if all(cell.lower() in BOOLEANS for cell in sample):
+        return "numbers"
+    tests: dict[Form, Callable[[str], Any]] = {
+        "numbers": _MEANT_AS_NUMBER.fullmatch,
+        "lists": lambda cell: _LIST.match(cell) and cell.endswith("]"),
+        "files": lambda cell: suffix_of(cell) in media.SUFFIXES,
+    }
+    most = (form for form, test in tests.items() if _is_most(map(test, sample)))
+    return next(most, "words")
+
+
+def suffix_of(cell: str) -> str:
+    stem, dot, suffix = cell.rpartition(".")
+    return dot + suffix.lower() if stem else ""
+
+
+def decimal_mark(cells: np.ndarray, delimiter: str) -> str:
+    """The table's decimal mark. "1,234" alone is no evidence, unless semicolons part the cells."""
+    fractions = [x for column in cells.T for x in _spread(column) if _FRACTION.fullmatch(x)]
+    commas = [x for x in fractions if "," in x]
+    if any(not _THOUSANDS.fullmatch(x) for x in commas) and 2 * len(commas) > len(fractions):
+        return ","
+    return "," if delimiter == ";" and 2 * len(commas) >= len(fractions) else "."
+
+
+def parse_numbers(cells: np.ndarray, decimal: str = ".") -> tuple[np.ndarray, list[int]]:
+    """The cells' numbers, with NaN for missing ones, and the rows that hold something else."""
+    words = cells.tolist()
+    joined = "".join(words)
+    # float() would read "1_2" as 12, and "1.234" among decimal commas may be a thousand.
+    if "_" not in joined and (decimal == "." or "." not in joined):
+        with contextlib.suppress(ValueError):
+            return np.array([float(word.replace(decimal, ".") or "nan") for word in words]), []
+    if all(word.lower() in BOOLEANS or word.lower() in MISSING for word in words):
+        return np.array([BOOLEANS.get(word.lower(), np.nan) for word in words], float), []
+    numbers = [_number(word, decimal) for word in words]
+    return np.array(numbers, float), [row for row, x in enumerate(numbers) if x is None]
+
+
+def parse_lists(cells: np.ndarray) -> tuple[list[Any], list[int]]:
+    """Cells such as "[0.1, 0.2]" as arrays, with None for missing ones, and the other rows."""
+    lists, strays = [], []
+    for row, cell in enumerate(cells.tolist()):
+        # NumPy prints its arrays with no commas, and with numbers such as "1.".
+        text = re.sub(r"(?<=[\w.\]])\s+(?=[-\w\[])", ",", cell.lower())
+        text = re.sub(r"(?<=\d)\.(?!\d)", ".0", re.sub("-?inf|nan|none", "null", text))
+        try:
+            lists.append(None if cell.lower() in MISSING else np.array(json.loads(text), float))
+        except (ValueError, TypeError, RecursionError):
+            lists.append(None)
+            strays.append(row)
+    return lists, strays
+
+
+def _number(word: str, decimal: str) -> float | None:
+    if word.lower() in MISSING:
+        return np.nan
+    if decimal == "," and "." in word and _THOUSANDS.fullmatch(word):
+        return None
+    word = word.replace(decimal, ".").replace("−", "-")
+    return float(word) if _NUMBER.fullmatch(word) else None
+
+
+def _spread(cells: np.ndarray) -> list[str]:
+    """Some cells from all along the column."""
+    return cells[:: 1 + len(cells) // _SAMPLE].tolist()
+
+
+def _is_most(results: Iterable[Any]) -> bool:
+    return bool(np.mean([bool(result) for result in results]) > 0.5)

@@ -1,0 +1,73 @@
+"""The columns that mark a row: its label, id, split, fold and group."""
+
+import re
+
+import numpy as np
+
+from fusion_jax.data import cells
+from fusion_jax.data.fields import Fields
+from fusion_jax.errors import UserError
+
+SPLIT_NAMES = {
+    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("valid", "val", "dev", "validation", "development"), "valid"),
+    **dict.fromkeys(("test", "testing"), "test"),
+}
+# Not "007" or "01", which are names.
+_INTEGER = re.compile(r"0|[-+]?[1-9]\d{0,17}")
+
+
+def read_names(fields: Fields, names: list[str]) -> np.ndarray:
+    """Ids, folds or groups, as they are written. Several columns make one name."""
+    parts = zip(*(fields.words(name).tolist() for name in names), strict=True)
+    return np.array(["_".join(part) for part in parts], object)
+
+
+def read_splits(fields: Fields, names: list[str]) -> np.ndarray:
+    words = read_names(fields, names)
+    splits = np.array([SPLIT_NAMES.get(word.lower(), "") for word in words])
+    if (bad := np.flatnonzero(splits == "")).size:
+        raise UserError(
+            f"{fields.place(names[0])} must be train, valid or test, but is not in "
+            f"{fields.name_rows(bad, {row: repr(words[row]) for row in bad})}: mend those rows."
+        )
+    return splits
+
+
+def read_labels(fields: Fields, names: list[str]) -> tuple[np.ndarray, tuple[str, ...]]:
+    """The labels, and the names of their columns where there are several that have names."""
+    if len(names) == 1 and not names[0].startswith("label."):
+        return _one_field(fields, names[0]), ()
+    short = {name: name.removeprefix("label.") for name in names}
+    is_numbered = all(name.isdigit() for name in short.values())
+    names = sorted(names, key=lambda name: int(short[name])) if is_numbered else names
+    parts = [_matrix(fields, name) for name in names]
+    has_names = not is_numbered and all(part.shape[1] == 1 for part in parts)
+    return np.hstack(parts), tuple(short[name] for name in names) if has_names else ()
+
+
+def _one_field(fields: Fields, name: str) -> np.ndarray:
+    form = fields.form(name)
+    if fields.is_words(name) and form != "lists":
+        words = fields.words(name).tolist()
+        given = {word for word in words if word.lower() not in cells.MISSING}
+        if form != "numbers":
+            return np.array(words, object)
+        if {word.lower() for word in words} <= cells.BOOLEANS.keys():
+            return np.array([cells.BOOLEANS[word.lower()] for word in words])
+        if all(map(_INTEGER.fullmatch, set(words))):
+            return np.array([int(word) for word in words])
+        if not any(re.search(r"\d[.,eE]|[.,]\d", word) for word in given):
+            # Whole numbers among words name classes, as in 1, 2, "other".
+            return np.array([word if word in given else "" for word in words], object)
+    labels = _matrix(fields, name)
+    return labels[:, 0] if labels.shape[1] == 1 else labels
+
+
+def _matrix(fields: Fields, name: str) -> np.ndarray:
+    numbers = fields.numbers(name)
+    if isinstance(numbers, list):
+        if len({row.shape for row in numbers}) > 1:
+            raise UserError(f"{fields.place(name)} must have the same shape in every row.")
+        numbers = np.stack(numbers)
+    return numbers.reshape(len(numbers), -1)

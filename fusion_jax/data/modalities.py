@@ -1,0 +1,129 @@
+"""From the fields that a plan names to one modality's column."""
+
+import dataclasses
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from fusion_jax.config import MediaConfig
+from fusion_jax.data import cells, media
+from fusion_jax.data.dataset import Column
+from fusion_jax.data.fields import Field, Fields, plain_name
+from fusion_jax.data.layout import Plan
+from fusion_jax.errors import UserError
+
+logger = logging.getLogger(__name__)
+
+
+def build_column(
+    fields: Fields, name: str, plan: Plan, kind: str | None, config: MediaConfig
+) -> Column:
+    """`kind` says whether numbers are vectors or sequences, where their shape should not."""
+    names = plan.origin.fields
+    if plan.is_text:
+        parts = zip(*(fields.words(field).tolist() for field in names), strict=True)
+        column = Column("text", np.array([" ".join(filter(None, x)) for x in parts], object))
+    elif plan.origin.suffixes:
+        column = _from_files(fields, names[0], config)
+    else:
+        column = _from_numbers(fields, name, _joined(fields, name, plan), plan.lengths, kind)
+    return dataclasses.replace(column, origin=plan.origin)
+
+
+def _from_files(fields: Fields, name: str, config: MediaConfig) -> Column:
+    words = fields.words(name).tolist()
+    paths = [None if x.lower() in cells.MISSING else _path(fields.folder, x) for x in words]
+    row_names = [fields.name_rows([row]) for row in range(len(paths))]
+    return media.read_files(paths, config, fields.place(name), row_names)
+
+
+def _path(folder: Path, cell: str) -> Path:
+    path = folder / cell.replace("~/", f"{Path.home()}/", cell.startswith("~/"))
+    # A table that was written on Windows has backslashes.
+    return folder / cell.replace("\\", "/") if "\\" in cell else path
+
+
+def _joined(fields: Fields, name: str, plan: Plan) -> Field:
+    """The fields' numbers, side by side."""
+    names, categories = plan.origin.fields, plan.origin.categories
+    parts = [
+        _single(_one_hot(fields, x, categories[x]) if x in categories else fields.numbers(x))
+        for x in names
+    ]
+    if len(parts) == 1:
+        return parts[0]
+    if any(isinstance(part, list) or part.ndim > 2 for part in parts):
+        raise UserError(
+            f"{fields.place(name)} joins a sequence with other columns: "
+            "give each sequence a modality of its own in data.columns."
+        )
+    return np.column_stack(parts)
+
+
+def _single(numbers: Field) -> Field:
+    """In single precision. What is too large for it becomes infinite, and counts as missing."""
+    with np.errstate(over="ignore"):
+        if isinstance(numbers, list):
+            return [row.astype(np.float32, copy=False) for row in numbers]
+        return numbers.astype(np.float32, copy=False)
+
+
+def _one_hot(fields: Fields, name: str, values: Sequence[str]) -> np.ndarray:
+    words = np.array([plain_name(word) for word in fields.words(name).tolist()], "T")
+    entries = np.stack([words == value for value in values], axis=1).astype(np.float32)
+    entries[words == ""] = np.nan
+    if (unseen := np.flatnonzero(entries.sum(axis=1) == 0)).size:
+        logger.warning(
+            "%s has a value that training did not have, taken as none of its categories, in %s.",
+            fields.place(name),
+            fields.name_rows(unseen, words),
+        )
+    return entries
+
+
+def _from_numbers(
+    fields: Fields, name: str, rows: Field, lengths: str | None, kind: str | None
+) -> Column:
+    if isinstance(rows, list):
+        if kind == "vector":
+            raise UserError(f"{fields.place(name)} holds sequences: remove it from data.kinds.")
+        return _sequences(fields, name, rows, lengths)
+    if rows.ndim > 3 or 0 in rows.shape[1:]:
+        raise UserError(
+            f"{fields.place(name)} has shape {rows.shape}: reshape it to (N, width) vectors "
+            "or (N, steps, width) sequences."
+        )
+    if kind == "vector" or (kind != "sequence" and rows.ndim < 3 and lengths is None):
+        rows = rows.reshape(len(rows), -1)
+        return Column("vector", rows, rows.shape[1])
+    rows = rows.reshape(len(rows), *(*rows.shape[1:], 1, 1)[:2])
+    return _sequences(fields, name, list(rows), lengths)
+
+
+def _sequences(fields: Fields, name: str, rows: list[np.ndarray], lengths: str | None) -> Column:
+    if lengths is None:
+        cut = [_without_padding(row) for row in rows]
+        if padded := sum(len(row) > len(kept) for row, kept in zip(rows, cut, strict=True)):
+            fields.remarks.append(
+                f"{name}: steps of zeros or NaN at either end are padding, in {padded} rows"
+            )
+        return Column("sequence", cut, rows[0].shape[1])
+    steps = np.array([len(row) for row in rows])
+    counts = cells.parse_numbers(fields.words(lengths), fields.decimal)[0]
+    # A row with no sequence needs no length.
+    counts[np.isnan(counts) & (steps == 0)] = 0
+    if (bad := np.flatnonzero(~((counts >= 0) & (counts <= steps) & (counts % 1 == 0)))).size:
+        raise UserError(
+            f"{fields.place(lengths)} is wrong in {fields.name_rows(bad, fields.words(lengths))}: "
+            f"give a whole number of steps, from 0 to those that {name} has ({steps[bad[0]]})."
+        )
+    cut = [row[: int(count)] for row, count in zip(rows, counts, strict=True)]
+    return Column("sequence", cut, rows[0].shape[1])
+
+
+def _without_padding(sequence: np.ndarray) -> np.ndarray:
+    """With no lengths given, steps at either end that are all zero or missing are padding."""
+    used = np.flatnonzero((np.isfinite(sequence) & (sequence != 0)).any(axis=1))
+    return sequence[used[0] : used[-1] + 1] if used.size else sequence[:0]
