@@ -62,7 +62,8 @@ def plan_training(
     for name, kind in kinds.items():
         is_known = name in members or name in fields.values or _select(name, fields.values)
         if not is_known and not (kind == "ignore" and name in fields.unused):
-            raise UserError(f"data.kinds: {fields.source} has no {name}: {suggest(name, members)}")
+            mend = suggest(name, {**fields.values, **members})
+            raise UserError(f"data.kinds: {fields.source} has no {name}: {mend}")
     wanted = [plain_name(name) for name in config.modalities]
     for name in wanted:
         if name not in members:

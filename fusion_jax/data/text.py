@@ -14,6 +14,7 @@ from fusion_jax.errors import UserError
 # Scripts that are written without spaces are read a character at a time.
 _UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}"
 _TOKEN = regex.compile(rf"[^\W{_UNSPACED}]+(?:'[^\W{_UNSPACED}]+)*|\S")
+_NUMBERS_ONLY = regex.compile(r"\S+([ \t]+-?\.?\d[-+.\deE]*)+")
 
 
 def tokenise(text: str) -> list[str]:
@@ -64,7 +65,8 @@ def read_word_vectors(path: Path, wanted: Set[str], spare: int) -> dict[str, np.
 
 def _entry(line: str, word: str, width: int) -> dict[str, np.ndarray]:
     fields = line.split()
-    if len(fields) > width + 1 or (len(fields) == width and line[0].isspace()):
+    is_phrase = len(fields) > width + 1 and not _NUMBERS_ONLY.fullmatch(line.strip())
+    if is_phrase or (len(fields) == width and line[0].isspace()):
         # GloVe has a few entries with spaces in them, which no token can match.
         return {}
     vector = np.array(fields[1:], np.float32)

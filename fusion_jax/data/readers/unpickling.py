@@ -101,7 +101,9 @@ def _resolve(value: Any, done: dict[int, Any]) -> Any:
 
 def _array(call: _Pending, done: dict[int, Any]) -> Any:
     if call.what == "scalar":
-        return np.frombuffer(call.arguments[1], _dtype(call.arguments[0]))[0].item()
+        kind, data = call.arguments
+        # An empty string has a type of size 0, which frombuffer refuses.
+        return np.frombuffer(data, _dtype(kind))[0].item() if _dtype(kind).itemsize else ""
     if call.what == "buffer":
         data, kind, shape, order, *axes = call.arguments
         array = np.frombuffer(data, _dtype(kind))

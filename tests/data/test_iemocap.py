@@ -1,0 +1,105 @@
+"""The release's layout, and the experiment's variants against the papers' figures."""
+
+import collections
+
+import numpy as np
+import pytest
+from data.samples import dump, lmf_iemocap, read, task_of, write, write_iemocap
+
+import fusion_jax
+from fusion_jax import UserError
+from fusion_jax.config import DataConfig
+from fusion_jax.data import readers
+from fusion_jax.data.featurisers import fit_featurisers
+from fusion_jax.data.splits import split_rows
+from fusion_jax.models.building import check_names, describe_input, plan_model
+from fusion_jax.models.hardware import model_cost
+
+
+@pytest.fixture(scope="module")
+def release(tmp_path_factory):
+    return write_iemocap(tmp_path_factory.mktemp("IEMOCAP_full_release"))
+
+
+@pytest.fixture(scope="module")
+def pickled(tmp_path_factory):
+    return dump(tmp_path_factory.mktemp("lmf"), lmf_iemocap()[0])
+
+
+def model_of(variant, path):
+    config = fusion_jax.load_config(f"iemocap:{variant}")
+    dataset = readers.read(path, config.data)
+    rows = split_rows(dataset, config.data).train
+    featurisers = fit_featurisers(dataset, rows, config.data)
+    inputs = tuple(describe_input(name, x, np.ones(1)) for name, x in featurisers.items())
+    model = plan_model(config, inputs, task_of(dataset))
+    check_names(model, [*dataset.modalities, *dataset.unused])
+    return model
+
+
+def test_four_classes_merge_excited_into_happy(release):
+    dataset = read(release)
+    counts = collections.Counter(dataset.labels.tolist())
+    assert counts == {"angry": 10, "happy": 20, "sad": 10, "neutral": 10}
+    assert "60 turns are outside data.iemocap_classes" in dataset.remarks[-1]
+    row = dataset.ids.tolist().index("Ses03M_script01_1b_F001")
+    assert (dataset.folds[row], dataset.groups[row]) == ("3", "Ses03_F")
+    text = dict(zip(dataset.ids, dataset.modalities["text"].rows, strict=True))
+    assert text["Ses03M_script01_1b_F001"] == "That's good: really."
+    assert text["Ses01F_impro05a_M001"] == ""
+    assert np.isfinite(dataset.modalities["audio"].rows).any(axis=1).all()
+
+
+def test_eight_classes_and_held_out_sessions(release):
+    dataset = read(release, iemocap_classes="eight", modalities=("text",))
+    assert set(collections.Counter(dataset.labels.tolist()).values()) == {10} and len(dataset) == 80
+    splits = split_rows(dataset, DataConfig(fold="5"))
+    assert {name[:5] for name in dataset.ids[splits.test]} == {"Ses05"} and len(splits.test) == 16
+    assert not set(dataset.groups[splits.valid]) & set(dataset.groups[splits.train])
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("sentences/wav/Ses01F_impro01/Ses01F_impro01_M000.wav", "", r"\(Ses01F_impro01_M000\)"),
+        ("dialog/transcriptions/Ses01F_impro01.txt", "", "no line for Ses01F_impro01_F000"),
+        ("dialog/EmoEvaluation/Ses01F_impro01.txt", "%\n\n[1.0 - 2.0]\tSes01F", "line 3"),
+    ],
+)
+def test_a_damaged_release_is_refused(tmp_path, name, content, message):
+    write(write_iemocap(tmp_path, ["F_impro01"], [1]) / "Session1", content, name)
+    with pytest.raises(UserError, match=message):
+        read(tmp_path)
+
+
+@pytest.mark.parametrize("variant", ["text_only", "concat", "transfusion", "adversarial"])
+def test_table_3_variants_read_sequences(release, variant):
+    kinds = {x.name: x.kind for x in model_of(variant, release).inputs}
+    assert kinds == {"text": "text"} | ({} if variant == "text_only" else {"audio": "sequence"})
+
+
+def test_lmf_has_the_weights_of_table_1_and_tfn_the_whole_product(pickled):
+    assert model_of("lmf", pickled).weights == 106_912
+    assert model_of("tfn", pickled).layers["tensor/map"].in_features == 33 * 33 * 65
+
+
+@pytest.mark.parametrize(
+    ("variant", "text_layers"),
+    [
+        ("tomfn_attention", [(300, 150)] * 6 + [(300, 64)]),
+        ("tomfn_lstm", [(300, 256), (64, 256), (64, 64)]),
+    ],
+)
+def test_tomfn_has_the_layers_of_the_paper_on_small_meshes(pickled, variant, text_layers):
+    model = model_of(variant, pickled)
+    expected = [(74, 32), (35, 32), *[(32, 32)] * 4, *text_layers, (32, 16), (32, 16), (64, 16)]
+    layers = model.layers.values()
+    assert sorted((x.in_features, x.out_features) for x in layers) == sorted(expected)
+    assert {x.kind for x in layers} == {"photonic"}
+    assert max(model_cost(model).meshes_paper_rule) == 8
+
+
+def test_lmf_trains_and_scores_each_emotion(pickled, tmp_path):
+    run = fusion_jax.train("iemocap:lmf", tmp_path, data=pickled, changes={"train.epochs": 1})
+    assert run.results["weights"] == 106_912 and len(run.results["test"]["label_weighted_f1"]) == 4
+    assert list(run.predict(pickled))[2:] == ["p_happy", "p_sad", "p_angry", "p_neutral"]

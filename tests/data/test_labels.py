@@ -1,0 +1,87 @@
+"""The task that labels imply, their names, and their faults."""
+
+import numpy as np
+import pytest
+from data.samples import read, task_of, write
+
+from fusion_jax import UserError
+
+
+def labelled(folder, cells, header="label"):
+    return read(write(folder, f"x,{header}\n" + "".join(f"1,{cell}\n" for cell in cells)))
+
+
+@pytest.mark.parametrize(
+    ("cells", "classes", "targets"),
+    [
+        (["sad", " Sad ", "sad", "glad"], ["glad", "sad"], [1, 1, 1, 0]),
+        (["10", "2", "-1"], [-1, 2, 10], [2, 1, 0]),
+        (["TRUE", "false"], [False, True], [1, 0]),
+        (["01", "02"], ["01", "02"], [0, 1]),
+        (["1", "2", "other"], ["1", "2", "other"], [0, 1, 2]),
+        (["none", "NA", "some"], ["NA", "none", "some"], [1, 0, 2]),
+    ],
+)
+def test_names_integers_and_booleans_are_classes(tmp_path, cells, classes, targets):
+    dataset = labelled(tmp_path, cells)
+    task = task_of(dataset)
+    assert task.classes == classes and task.targets(dataset).tolist() == targets
+
+
+def test_a_class_is_found_in_a_file_that_looks_like_another_type(tmp_path):
+    task = task_of(labelled(tmp_path, ["true", "2", "maybe"]))
+    for cell, number in (("TRUE", 2), ("2", 0), ("2.0", 0)):
+        assert task.targets(labelled(tmp_path, [cell])).tolist() == [number]
+
+
+def test_fractions_are_regression(tmp_path):
+    dataset = labelled(tmp_path, ["1", "2.5"])
+    assert task_of(dataset).mean == [1.75]
+    assert task_of(labelled(tmp_path, ["1", "2"]), "regression").mean == [1.5]
+
+
+def test_label_columns_keep_their_names_in_any_order(tmp_path):
+    task = task_of(labelled(tmp_path, ["1,0", "1,1"], "label.Sad,label.happy"))
+    assert task.names == ["sad", "happy"]
+    assert task.targets(labelled(tmp_path, ["1,0"], "label.happy,label.sad")).tolist() == [[0, 1]]
+    assert task.predict(np.array([[2.0, -2.0]]))["prediction"].tolist() == ["sad"]
+    with pytest.raises(UserError, match="run predicts sad, happy"):
+        task.targets(labelled(tmp_path, ["1,0"], "label.happy,label.calm"))
+
+
+def test_named_columns_serve_regression_and_one_hot_classes(tmp_path):
+    task = task_of(labelled(tmp_path, ["0.5,2", "1.5,4"], "label.valence,label.arousal"))
+    assert task.predict(np.zeros((1, 2)))["prediction.arousal"].tolist() == [3]
+    one_hot = labelled(tmp_path, ["1,0", "0,1"], "label.sad,label.glad")
+    assert task_of(one_hot, "classification").targets(one_hot).tolist() == [1, 0]
+
+
+def test_several_names_in_a_cell_are_multi_label(tmp_path):
+    dataset = labelled(tmp_path, ["sad; Angry", "", "sad"])
+    task = task_of(dataset)
+    assert task.names == ["angry", "sad"]
+    assert task.targets(dataset).tolist() == [[1, 1], [0, 0], [0, 1]]
+
+
+@pytest.mark.parametrize(
+    ("cells", "kind", "message"),
+    [
+        (["a", "b", "c", "a", "d"], "auto", r"label of line 4 \(c\), line 6 \(d\)"),
+        (["a", "", "b", ""], "auto", "missing in line 3, line 5"),
+        (["1", "NA", "2"], "auto", "missing in line 3"),
+        (["0.5", "", "2"], "auto", "missing in line 3"),
+        (["a", "a", "b"], "auto", "1 different values"),
+        (["a;b", "a", "b;c"], "auto", r"label of line 4 \(c\)"),
+        (["1", "2", "high"], "regression", r"not a number in line 4 \(high\)"),
+        (["0", "1", "2"], "multilabel", "more than 0 and 1 in line 4"),
+    ],
+)
+def test_bad_labels_name_their_lines(tmp_path, cells, kind, message):
+    dataset = labelled(tmp_path, cells)
+    with pytest.raises(UserError, match=message):
+        task_of(dataset, kind, rows=[0, 1]).targets(dataset)
+
+
+def test_a_label_under_another_name_is_asked_for(tmp_path):
+    with pytest.raises(UserError, match=r"data\.columns\.label=NAME"):
+        task_of(labelled(tmp_path, ["a", "b"], "emotion"))
