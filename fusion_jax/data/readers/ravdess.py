@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 
 from fusion_jax.config import DataConfig
-from fusion_jax.data.arrays import plain_name
 from fusion_jax.data.dataset import Column, Dataset
+from fusion_jax.data.fields import plain_name
 from fusion_jax.data.media import read_files
 from fusion_jax.data.media.formats import MEDIA
 from fusion_jax.data.readers.table import read_cells
@@ -29,6 +29,7 @@ FOLDS = (
 )
 
 _TABLE_HOME = "https://github.com/cristinalunaj/MMEmotionRecognition"
+_TABLE_FOLDER = "data/trainingData/avg_MLP80_AUs/data_AUs_avg"
 _MODALITIES = ("voice", "face")
 _ALL_CLIPS = 1440
 # Medium, then what a clip's sound and video share: speech or song, emotion, intensity,
@@ -103,8 +104,8 @@ def _read_faces(table: Path, ids: list[str]) -> Column:
     """Each clip's action units. The face is absent from a clip that the table lacks."""
     if not table.is_file():
         raise UserError(
-            f"There is no {table}: copy that table of action units from {_TABLE_HOME}, "
-            "or set data.modalities=voice."
+            f"There is no {table}: copy that table of action units from {_TABLE_FOLDER} in "
+            f"{_TABLE_HOME}, or set data.modalities=voice."
         )
     cells = {plain_name(name): column for name, column in read_cells(table).items()}
     # Sorted so that the order of the file's columns does not matter: intensities, then presences.
