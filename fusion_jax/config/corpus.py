@@ -24,4 +24,5 @@ class CorpusConfig(Section):
     only_with_image: bool = False
     test_split: str = "test_2016_flickr"
     images: str | None = None
+    mirror: str | None = None
     stack: Annotated[int, Field(ge=1, le=100)] = 4

@@ -1,12 +1,13 @@
 """Multi30K: captions of photos in four languages, as the official lower-cased tokens."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
 
 from fusion_jax.config import DataConfig
+from fusion_jax.config.corpus import CorpusConfig
 from fusion_jax.data.corpora import multi30k_files as files
 from fusion_jax.data.corpora.lines import check_aligned, read_aligned, read_lines
 from fusion_jax.data.corpora.multi30k_images import IMAGE, find_images, no_images
@@ -14,23 +15,28 @@ from fusion_jax.data.corpora.parts import TEXT, Part, corpus_folder, join_parts,
 from fusion_jax.data.dataset import Dataset
 from fusion_jax.errors import UserError
 
+# The splits, and a way to get the name of each line's photo, which only pictures need.
+_Text = tuple[list[Part], Callable[[], list[str]]]
+
 
 def read_multi30k(config: DataConfig) -> Dataset:
     """The training, validation and chosen test lines. docs/corpora.md gives the layout."""
     corpus = config.corpus
     wanted = wanted_modalities(config, (TEXT, IMAGE), "Multi30K")
-    root = corpus_folder(config, f"Multi30K's {files.TASK_FOLDER}")
-    parts = _local_parts(root, config)
-    if corpus.masked:
-        parts = [_masked(part, root, corpus.source) for part in parts]
+    needs_images = IMAGE in wanted and bool(config.modalities or corpus.images)
+    needs_images |= corpus.only_with_image
+    root = corpus_folder(config, f"Multi30K's {files.TASK_FOLDER}") if config.path else None
+    if needs_images and not (root or corpus.images):
+        raise no_images(config)
+    parts, image_names = _read_folder(root, corpus) if root else _download(corpus)
     kept, features, notes = np.arange(sum(map(len, parts))), {}, []
     if IMAGE in wanted or corpus.only_with_image:
-        images = find_images(root, parts, lambda: _image_names(root, parts), config)
+        images = find_images(root, parts, image_names, config)
         if images and images.present[: len(parts[0])].any():
             kept = kept[images.present] if corpus.only_with_image else kept
             features = {IMAGE: images.read(kept)} if IMAGE in wanted else {}
             notes = _coverage(parts, images.present, corpus.only_with_image)
-        elif config.modalities or corpus.only_with_image or corpus.images:
+        elif needs_images:
             raise no_images(config)
         else:
             wanted.remove(IMAGE)
@@ -39,12 +45,33 @@ def read_multi30k(config: DataConfig) -> Dataset:
     return dataclasses.replace(dataset, notes=tuple(notes), is_tokenised=True)
 
 
-def _local_parts(root: Path, config: DataConfig) -> list[Part]:
-    folder, pair, parts = files.task_folder(root), (config.corpus.source, config.corpus.target), []
-    for split, name in files.split_names(config.corpus).items():
-        paths = [_official(folder / files.text_file(name, language)) for language in pair]
+def _download(corpus: CorpusConfig) -> _Text:
+    if corpus.masked:
+        raise UserError(
+            "data.corpus.masked needs files that the official repository lacks: set data.path to "
+            "a clone of it with a folder named masked, as docs/corpora.md explains."
+        )
+    try:
+        # Imported here, as TFDS is optional and slow to load.
+        from fusion_jax.data.corpora.multi30k_builder import prepared_parts
+
+        parts, image_names = prepared_parts(corpus)
+    except ImportError as error:
+        raise UserError(
+            f"Downloading Multi30K needs {error.name or 'TFDS'}: pip install 'fusion_jax[tfds]', "
+            f"or set data.path to a clone of {files.HOME}."
+        ) from None
+    return parts, lambda: image_names
+
+
+def _read_folder(root: Path, corpus: CorpusConfig) -> _Text:
+    folder, parts = files.task_folder(root), []
+    for split, name in files.split_names(corpus).items():
+        paths = [_official(folder / file) for file in files.text_files(name, corpus)]
         parts.append(Part(split, name, str(paths[0]), *read_aligned(*paths)))
-    return parts
+    if corpus.masked:
+        parts = [_masked(part, root, corpus.source) for part in parts]
+    return parts, lambda: _image_names(root, parts)
 
 
 def _image_names(root: Path, parts: Sequence[Part]) -> list[str]:
@@ -64,11 +91,11 @@ def _official(path: Path) -> Path:
 
 
 def _masked(part: Part, root: Path, language: str) -> Part:
-    path = root / files.masked_file(part.name, language)
-    if not path.is_file():
+    paths = files.masked_paths(root, part.name, language)
+    if not (path := next(filter(Path.is_file, paths), None)):
         raise UserError(
-            f"data.corpus.masked needs {path}: add it (third_party/multi30k.md says where the "
-            "masked English comes from), or unset that field."
+            f"data.corpus.masked needs {paths[0]}: copy it from {files.TASK_FOLDER}/mask of "
+            f"{files.MASKED_HOME}, which has English with test_2016_flickr."
         )
     lines = read_lines(path)
     check_aligned(path, lines, part.place, part)

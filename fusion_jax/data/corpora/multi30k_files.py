@@ -6,6 +6,7 @@ from fusion_jax.config.corpus import CorpusConfig
 from fusion_jax.errors import UserError, listing, suggest
 
 HOME = "https://github.com/multi30k/dataset"
+MASKED_HOME = "https://github.com/toshohirasawa/multi30k"
 COMMIT = "a3d2e0d26b56f3846f66a952536ffed4e401d05a"
 TASK_FOLDER = "data/task1"
 LANGUAGES = ("en", "fr", "de", "cs")
@@ -33,16 +34,18 @@ def split_names(corpus: CorpusConfig) -> dict[str, str]:
     return {"train": "train", "valid": "val", "test": corpus.test_split}
 
 
-def text_file(name: str, language: str) -> str:
-    return f"tok/{name}.lc.norm.tok.{language}"
+def text_files(name: str, corpus: CorpusConfig) -> list[str]:
+    return [f"tok/{name}.lc.norm.tok.{language}" for language in (corpus.source, corpus.target)]
 
 
 def image_list(name: str) -> str:
     return f"image_splits/{name}.txt"
 
 
-def masked_file(name: str, language: str) -> str:
-    return f"masked/{name}.lc.norm.tok.entity.{language}"
+def masked_paths(root: Path, name: str, language: str) -> list[Path]:
+    """The second is the file's place in the fork that publishes it."""
+    file = f"{name}.lc.norm.tok.entity.{language}"
+    return [root / "masked" / file, task_folder(root) / "mask" / file]
 
 
 def task_folder(root: Path) -> Path:
