@@ -1,9 +1,12 @@
 """Your own table, .npz file or feature pickle, with no code.
 
     fusion-jax train --config=own_data --config.data.path=FILE.csv
+    fusion-jax train --config=own_data:translation --config.data.path=FOLDER
 
 The task and each modality's encoder follow from the data: see docs/own_data.md.
 """
+
+from typing import Any
 
 from fusion_jax.config import Config, EncoderConfig
 from fusion_jax.fusion import METHODS
@@ -11,4 +14,25 @@ from fusion_jax.fusion import METHODS
 # Latents of 32 keep tensor fusion of up to four modalities within memory.
 CONFIG = Config(name="own_data", encoder=EncoderConfig(latent=32))
 
-VARIANTS = {method: {"fusion.method": method} for method in METHODS}
+VARIANTS: dict[str, dict[str, Any]] = {
+    **{method: {"fusion.method": method} for method in METHODS},
+    "translation": {
+        "data.reader": "parallel",
+        "encoder": {
+            "width": 128,
+            "embedding": 256,
+            "latent": 128,
+            "pooling": "mean",
+            "input_dropout": 0.25,
+        },
+        "fusion.width": 256,
+        "task": {"kind": "translation", "label_smoothing": 0.1},
+        "train": {
+            "epochs": 20,
+            "patience": 5,
+            "batch_size": 64,
+            "weight_decay": 0.05,
+            "length_buckets": 6,
+        },
+    },
+}

@@ -12,6 +12,7 @@ from typing import Any, NoReturn
 import fusion_jax
 from fusion_jax.config import list_experiments, load_config
 from fusion_jax.errors import UserError, suggest
+from fusion_jax.files import cache_folder
 
 _DOTTED = {"train": ("--config.",), "chip": ("--chip.", "--device.")}
 _EXAMPLES = """examples:
@@ -97,7 +98,13 @@ def _parser() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParse
     score.add_argument("--split", help="train, valid or test (default: test, or all of --input)")
     predict = command("predict", _predict)
     predict.add_argument("--input", metavar="FILE", required=True, help="data, labelled or not")
-    predict.add_argument("--output", metavar="FILE.csv", required=True, help="where to write")
+    predict.add_argument(
+        "--output", metavar="FILE", required=True, help=".csv, or .txt for translations"
+    )
+    for sub in (score, predict):
+        sub.add_argument(
+            "--beam", type=int, help="the width of a translation's search; 1 is greedy"
+        )
     _add_chip_flags(command("chip", _chip))
     return parser, dict(subparsers.choices)
 
@@ -134,7 +141,7 @@ def _train(flags: argparse.Namespace) -> None:
 def _evaluate(flags: argparse.Namespace) -> None:
     """score a run's selected checkpoint, and print the metrics as JSON"""
     _cache_compilations()
-    scores = fusion_jax.evaluate(flags.workdir, flags.input, flags.split)
+    scores = fusion_jax.load_run(flags.workdir, flags.beam).evaluate(flags.input, flags.split)
     lines = (f"  {json.dumps(name)}: {json.dumps(value)}" for name, value in scores.items())
     print("{\n" + ",\n".join(lines) + "\n}")
 
@@ -142,7 +149,7 @@ def _evaluate(flags: argparse.Namespace) -> None:
 def _predict(flags: argparse.Namespace) -> None:
     """write a run's prediction for each row of a file"""
     _cache_compilations()
-    columns = fusion_jax.predict(flags.workdir, flags.input, flags.output)
+    columns = fusion_jax.load_run(flags.workdir, flags.beam).predict(flags.input, flags.output)
     print(f"Wrote {len(columns['id'])} predictions to {flags.output}")
 
 
@@ -189,9 +196,7 @@ def _show_progress(quiet: bool) -> None:
 def _cache_compilations() -> None:
     """Keep compiled code between commands, unless the user has set up a cache of their own."""
     import jax
-    import platformdirs
 
     if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
-        cache = platformdirs.user_cache_path("fusion_jax") / "compiled"
-        jax.config.update("jax_compilation_cache_dir", str(cache))
+        jax.config.update("jax_compilation_cache_dir", str(cache_folder() / "compiled"))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)

@@ -1,4 +1,4 @@
-"""Writing files so that a reader, or a kill, never meets half of one."""
+"""Where caches go, and writing files so that a reader, or a kill, never meets half of one."""
 
 import contextlib
 import csv
@@ -9,19 +9,28 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+import platformdirs
+
 from fusion_jax.errors import UserError
 
+CACHE_VARIABLE = "FUSION_JAX_CACHE"
 _FORMULA_START = ("=", "+", "-", "@", "\t", "\r")
 # Signed numbers, and ids such as YouTube's -3g5yACwYnA_1, which must still join with their rows.
 # With no parenthesis, pipe, quote or space, they can call nothing.
 _HARMLESS = re.compile(r"[-+][-+\w.;$\[\]]*")
 
 
+def cache_folder() -> Path:
+    return Path(
+        os.environ.get(CACHE_VARIABLE) or platformdirs.user_cache_dir("fusion_jax")
+    ).expanduser()
+
+
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """A path to write to, which takes the place of `path` once the block succeeds."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    temporary = path.with_name(f".{path.name}.partial")
+    temporary = path.with_name(f".{path.name}.{os.getpid()}.partial")
     try:
         yield temporary
         with temporary.open("r+b") as file:

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import logging
+import operator
 import os
 import re
 from collections.abc import Mapping
@@ -30,7 +31,13 @@ from fusion_jax.training.stages import check_stages, run_stages
 
 logger = logging.getLogger(__name__)
 
-_PATH_FIELDS = (("data", "path"), ("data", "word_vectors"), ("train", "init_from"))
+_PATH_FIELDS = (
+    "data.path",
+    "data.word_vectors",
+    "data.media.image_weights",
+    "data.corpus.images",
+    "train.init_from",
+)
 
 
 def train(
@@ -91,7 +98,7 @@ def _settle(config: Config, data: readers.Source | None) -> tuple[Config, Datase
     elif data is not None:
         config = override(config, {"data.path": None, "data.reader": "file"})
         given = readers.read(data, config.data)
-    paths = {f"{part}.{name}": getattr(getattr(config, part), name) for part, name in _PATH_FIELDS}
+    paths = {name: operator.attrgetter(name)(config) for name in _PATH_FIELDS}
     absolute = {name: Path(path).expanduser().resolve() for name, path in paths.items() if path}
     return override(config, absolute), given
 
@@ -122,6 +129,7 @@ def _already_finished(folder: RunFolder) -> Run:
 def _prepare(config: Config, dataset: Dataset, fingerprint: str, earlier: Run | None) -> Material:
     """Split and featurise. A run that resumes, or starts from another, keeps what that fitted."""
     kind = type(earlier.fitted.task) if earlier else choose_task(dataset, config.task)
+    dataset = earlier.fitted.task.adapt(dataset) if earlier else dataset
     splits = split_rows(dataset, config.data, kind.strata(dataset))
     seen = np.union1d(splits.train, splits.valid)
     if earlier:
@@ -179,7 +187,7 @@ def _score(
     task, splits = trained.model.task, material.splits
     results: dict[str, Any] = {"task": task.kind, "weights": trained.model.weights}
     for name, rows in (("valid", splits.valid), ("test", splits.test)):
-        outputs = finite_outputs(trained, material.examples, rows, dataset.source)
+        outputs = finite_outputs(trained, material.examples, rows, dataset)
         results[name] = task.metrics(outputs, material.targets[rows])
     labels = dataset.labels[rows] if dataset.labels is not None else np.array([])
     if labels.ndim > 1:

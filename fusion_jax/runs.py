@@ -10,17 +10,19 @@ import numpy as np
 
 from fusion_jax.config import Config
 from fusion_jax.config.edit import FINAL_STAGE
-from fusion_jax.data import readers
+from fusion_jax.data import corpora, readers
 from fusion_jax.data.batching import Examples
 from fusion_jax.data.dataset import Dataset
 from fusion_jax.data.featurisers import prepare_inputs
 from fusion_jax.data.splits import Splits, split_rows
-from fusion_jax.errors import UserError, suggest
-from fusion_jax.files import read_json, write_csv
+from fusion_jax.errors import UserError, listing, suggest
+from fusion_jax.files import read_json, replacing, write_csv
 from fusion_jax.models.model import Model, Trained, Variables
 from fusion_jax.tasks.base import Metrics
 from fusion_jax.training.folder import Fitted, RunFolder
 from fusion_jax.training.scoring import Scorer
+
+_NEED_A_PATH = ("file", "parallel", "how2")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,6 +32,8 @@ class Run:
     folder: RunFolder
     config: Config = dataclasses.field(repr=False)
     fitted: Fitted = dataclasses.field(repr=False)
+    # The width of a translation's search, in place of the config's.
+    beam: int | None = None
 
     @property
     def workdir(self) -> Path:
@@ -38,7 +42,8 @@ class Run:
     @functools.cached_property
     def trained(self) -> Trained:
         """The checkpoint that validation selected."""
-        return self.folder.load_model(FINAL_STAGE, self.fitted)
+        model, variables = self.folder.load_model(FINAL_STAGE, self.fitted)
+        return Trained(model if self.beam is None else model.with_beam(self.beam), variables)
 
     @property
     def model(self) -> Model:
@@ -73,11 +78,13 @@ class Run:
     def predict(
         self, data: readers.Source, output: str | os.PathLike | None = None
     ) -> dict[str, np.ndarray]:
-        """The columns `id`, `prediction` and any probabilities, also written to a CSV `output`."""
+        """The columns `id`, `prediction` and any probabilities, also written to a CSV `output`.
+
+        A translation run also reads and writes text files of one sentence a line.
+        """
         if output is not None:
             self._check_output(Path(output).expanduser(), data)
-        # Only ids and the model's own modalities matter, so nothing else can get in the way.
-        dataset = readers.read(data, self.config.data, self.fitted.featurisers, labelled=False)
+        dataset = self.fitted.task.adapt(self._read_unlabelled(data))
         outputs = self.outputs(dataset, np.arange(len(dataset)))
         columns = {"id": dataset.ids, **self.fitted.task.predict(outputs)}
         if output is not None:
@@ -87,9 +94,10 @@ class Run:
     def read(self, data: readers.Source | None = None) -> Dataset:
         """`data`, or else the data that the run was trained on."""
         if data is not None:
-            return readers.read(data, self.config.data, self.fitted.featurisers)
+            dataset = readers.read(data, self.config.data, self.fitted.featurisers)
+            return self.fitted.task.adapt(dataset)
         config = self.config.data
-        if config.reader == "file" and not (config.path and Path(config.path).exists()):
+        if not Path(config.path).exists() if config.path else config.reader in _NEED_A_PATH:
             where = f"is no longer at {config.path}" if config.path else "was not a file"
             raise UserError(
                 f"The run's data {where}: give it with --input=FILE, or as data= in Python."
@@ -112,11 +120,26 @@ class Run:
     def outputs(self, dataset: Dataset, rows: np.ndarray) -> np.ndarray:
         """The model's raw outputs, such as logits, for these rows."""
         examples = Examples(prepare_inputs(dataset, self.fitted.featurisers))
-        return finite_outputs(self.trained, examples, rows, dataset.source)
+        return finite_outputs(self.trained, examples, rows, dataset)
+
+    def _read_unlabelled(self, data: readers.Source) -> Dataset:
+        featurisers = self.fitted.featurisers
+        if not (self.fitted.task.searches and readers.is_sentence_file(data)):
+            # Only ids and the model's own modalities matter, so nothing else can get in the way.
+            return readers.read(data, self.config.data, featurisers, labelled=False)
+        if [x.kind for x in featurisers.values()] != ["text"]:
+            raise UserError(
+                f"{data} holds sentences alone, but the run reads {listing(featurisers)}: give a "
+                "table with a column for each, and an empty cell where one is absent."
+            )
+        dataset = corpora.read_sentences(str(data))
+        columns = zip(featurisers, dataset.modalities.values(), strict=True)
+        return dataclasses.replace(dataset, modalities=dict(columns))
 
     def _check_output(self, output: Path, data: readers.Source) -> None:
-        if output.suffix.lower() != ".csv":
-            raise UserError(f"Predictions are written as CSV: end the name {output} with .csv.")
+        suffixes = (".csv", ".txt") if self.fitted.task.searches else (".csv",)
+        if output.suffix.lower() not in suffixes:
+            raise UserError(f"Cannot write {output}: end its name with {' or '.join(suffixes)}.")
         precious = (data, self.config.data.path, self.folder / "test_predictions.csv")
         for path in (Path(x).expanduser() for x in precious if isinstance(x, str | os.PathLike)):
             if path.exists() and output.exists() and output.samefile(path):
@@ -124,26 +147,33 @@ class Run:
 
 
 def finite_outputs(
-    trained: Trained, examples: Examples, rows: np.ndarray, source: str
+    trained: Trained, examples: Examples, rows: np.ndarray, dataset: Dataset
 ) -> np.ndarray:
     outputs = Scorer(trained.model, examples, rows).ideal_outputs(*trained)
     if (bad := rows[~np.isfinite(outputs).all(axis=1)]).size:
         raise UserError(
-            f"{source}: the model overflows on row {bad[0]}, whose features lie far outside the "
-            "training range: check them, and write missing values as NaN."
+            f"{dataset.source}: the model overflows on {dataset.name_rows(bad)}, whose features "
+            "lie far outside the training range: check them, and write missing values as NaN."
         )
     return outputs
 
 
 def write_predictions(path: Path, columns: dict[str, np.ndarray]) -> None:
-    write_csv(path, list(columns), zip(*columns.values(), strict=True))
+    if path.suffix.lower() == ".csv":
+        write_csv(path, list(columns), zip(*columns.values(), strict=True))
+        return
+    with replacing(path) as temporary:
+        temporary.write_text("".join(f"{line}\n" for line in columns["prediction"]), "utf-8")
 
 
-def load_run(workdir: "str | os.PathLike | Run") -> Run:
-    if isinstance(workdir, Run):
-        return workdir
-    folder = RunFolder(Path(workdir).expanduser())
-    return Run(folder, folder.config(), folder.fitted())
+def load_run(workdir: str | os.PathLike | Run, beam: int | None = None) -> Run:
+    """Open a run folder. `beam` changes the width of a translation's search: 1 is greedy."""
+    if not isinstance(workdir, Run):
+        folder = RunFolder(Path(workdir).expanduser())
+        workdir = Run(folder, folder.config(), folder.fitted())
+    if beam is not None and not workdir.fitted.task.searches:
+        raise UserError(f"{workdir.workdir} does not translate, so it has no beam: leave that out.")
+    return workdir if beam is None else dataclasses.replace(workdir, beam=beam)
 
 
 def evaluate(

@@ -1,7 +1,7 @@
 """The `data.corpus` section of a config: which parallel text to read, and how to cut it up."""
 
 from dataclasses import dataclass
-from typing import Annotated, Literal
+from typing import Annotated
 
 from pydantic import Field
 
@@ -14,8 +14,6 @@ class CorpusConfig(Section):
 
     source: str = "en"
     target: str = "fr"
-    # `moses`: the model works on lower-cased Moses tokens, as Multi30K's scores require.
-    tokens: Literal["raw", "moses"] = "raw"
     subwords: Annotated[int, Field(ge=8)] = 4000
     clean_up: bool = False
     word2vec: bool = False

@@ -20,3 +20,4 @@ class MediaConfig(Section):
     trim_db: Positive | None = 40.0
     image_layer: Literal["fc7", "fc6", "pooled", "grid"] = "fc7"
     image_weights: str | None = None
+    tune_images: bool = False

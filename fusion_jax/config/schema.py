@@ -97,6 +97,7 @@ class TrainConfig(Section):
     batch_size: Size = 32
     learning_rate: Positive = 3e-3
     phase_learning_rate: Positive = 1e-2
+    backbone_learning_rate: Positive = 1e-5
     weight_decay: Weight = 0.01
     clip_norm: Positive = 5.0
     average: Rate = 0.98

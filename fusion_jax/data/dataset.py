@@ -9,7 +9,7 @@ import numpy as np
 
 from fusion_jax.errors import listing
 
-Kind = Literal["vector", "sequence", "text"]
+Kind = Literal["vector", "sequence", "text", "image"]
 # How many bad rows one message names. It counts the rest.
 MOST_LISTED = 20
 
@@ -53,13 +53,17 @@ class Column:
 
     A row is a (width,) vector, a (steps, width) sequence of any length, or a string. Vectors
     are held in one (N, width) array, which may be mapped from disk. Non-finite entries are
-    missing values.
+    missing values. An image, which only fine-tuning reads as such, is a function that gives its
+    pixels, or None.
     """
 
     kind: Kind
     rows: Rows
     width: int = 0
     origin: Origin = dataclasses.field(default_factory=Origin)
+    # For features of files: a digest of the files, which unlike the features' last bits is the
+    # same on every machine.
+    digest: str | None = None
 
     @classmethod
     def absent(cls, size: int, like: Trained) -> "Column":
@@ -68,6 +72,7 @@ class Column:
             "vector": np.broadcast_to(np.float32(np.nan), (size, like.width)),
             "sequence": [np.zeros((0, like.width), np.float32)] * size,
             "text": [""] * size,
+            "image": [None] * size,
         }
         return cls(like.kind, rows[like.kind], like.width)
 
@@ -119,11 +124,14 @@ class Dataset:
             digest.update(repr(marks if marks is None else marks.tolist()).encode())
         for name, column in sorted(self.modalities.items()):
             digest.update(name.encode())
-            if column.kind == "text":
+            if column.digest:
+                digest.update(column.digest.encode())
+            elif column.kind == "text":
                 digest.update(repr([str(column.rows[row]) for row in range(len(self))]).encode())
-                continue
-            for block in column.blocks(np.arange(len(self))):
-                digest.update(repr(block.shape).encode() + np.ascontiguousarray(block).tobytes())
+            else:
+                for block in column.blocks(np.arange(len(self))):
+                    digest.update(repr(block.shape).encode())
+                    digest.update(np.ascontiguousarray(block).tobytes())
         return digest.hexdigest()
 
 

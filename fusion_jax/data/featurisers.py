@@ -6,17 +6,16 @@ A featuriser is fitted on training rows and saved in the run, so new data is tre
 import collections
 import dataclasses
 import functools
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-import pydantic
 
 from fusion_jax.config import DataConfig
-from fusion_jax.data.batching import Prepared, pad_sequences
+from fusion_jax.data.batching import Prepared, pad_sequences, prepare_sentences
 from fusion_jax.data.dataset import Column, Dataset, Kind, Origin
 from fusion_jax.data.fields import plain_name
+from fusion_jax.data.pixels import Pixels
 from fusion_jax.data.summary import describe, log_modality
 from fusion_jax.data.text import read_word_vectors, spellings, tokenise
 from fusion_jax.errors import UserError, listing, suggest
@@ -118,17 +117,17 @@ class Vocabulary:
             np.array([number_of(word) for word in tokenise(column.rows[row])], np.int32)
             for row in range(len(column))
         ]
-        return Prepared(
-            np.array([len(sentence) for sentence in sentences], np.int32),
-            functools.partial(pad_sequences, sentences, fill=np.int32(PADDING)),
-        )
+        return prepare_sentences(sentences, PADDING)
 
 
-Featuriser = Scaler | Vocabulary
+Featuriser = Scaler | Vocabulary | Pixels
 
 
 def fit_featurisers(
-    dataset: Dataset, rows: np.ndarray, config: DataConfig
+    dataset: Dataset,
+    rows: np.ndarray,
+    config: DataConfig,
+    fit_text: Callable[[Column], Vocabulary] | None = None,
 ) -> dict[str, Featuriser]:
     """A featuriser for each modality in use: text first, then by name, unless the config says."""
     columns = dataset.modalities
@@ -141,12 +140,12 @@ def fit_featurisers(
                 f"data.modalities names {name}, which {dataset.source} lacks: "
                 + suggest(name, columns)
             )
-    return {
-        name: Vocabulary.fit(columns[name], rows, config)
-        if columns[name].kind == "text"
-        else Scaler.fit(columns[name], rows)
-        for name in names
+    fit = {
+        "text": fit_text or (lambda column: Vocabulary.fit(column, rows, config)),
+        "image": lambda column: Pixels.fit(column, config.media),
     }
+    scale = functools.partial(Scaler.fit, rows=rows)
+    return {name: fit.get(columns[name].kind, scale)(columns[name]) for name in names}
 
 
 def prepare_inputs(dataset: Dataset, featurisers: Mapping[str, Featuriser]) -> dict[str, Prepared]:
@@ -157,8 +156,8 @@ def prepare_inputs(dataset: Dataset, featurisers: Mapping[str, Featuriser]) -> d
         column = dataset.modalities.get(name)
         if column is None:
             raise UserError(
-                f"{dataset.source} has {listing(dataset.modalities)} but no {name}: add it. "
-                "Where it is absent, fill it with NaN, or with empty text."
+                f"{dataset.source} has {listing(dataset.modalities)} but no {name}: give a "
+                "table or arrays that have it. Where it is absent, leave it empty, or NaN."
             )
         if describe(column) != describe(featuriser):
             raise UserError(
@@ -186,16 +185,3 @@ def _check_same_columns(given: Origin, fitted: Origin, place: str) -> None:
             f"{place} is made of other columns or categories than in the run, which has "
             f"{listing(fitted.fields)}: give it the same ones."
         )
-
-
-def to_state(featuriser: Featuriser) -> dict[str, Any]:
-    """The featuriser's fields: arrays, and values that JSON can hold."""
-    state = {x.name: getattr(featuriser, x.name) for x in dataclasses.fields(featuriser)}
-    return state | {"origin": dataclasses.asdict(featuriser.origin)}
-
-
-def from_state(state: Mapping[str, Any]) -> Featuriser:
-    origin = pydantic.TypeAdapter(Origin).validate_python(state.get("origin", {}))
-    if state["kind"] == "text":
-        return Vocabulary(tuple(state["words"]), state["vectors"], origin)
-    return Scaler(state["kind"], state["mean"], state["scale"], origin)

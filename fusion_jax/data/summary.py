@@ -38,7 +38,8 @@ def log_reading(
 
 
 def describe(modality: Column | Trained) -> str:
-    return "text" if modality.kind == "text" else f"{modality.kind}s of width {modality.width}"
+    plain = {"text": "text", "image": "pictures"}
+    return plain.get(modality.kind, f"{modality.kind}s of width {modality.width}")
 
 
 def log_modality(name: str, column: Column, prepared: Prepared) -> None:
@@ -52,11 +53,11 @@ def log_modality(name: str, column: Column, prepared: Prepared) -> None:
         shown = f"{fields[0]} to {fields[-1]}" if is_numbered else listing(fields, most=40)
         findings.append(f"from {shown}")
     if prepared.is_sequence:
-        unit = "words" if column.kind == "text" else "steps"
+        unit = "tokens" if column.kind == "text" else "steps"
         findings.append(f"up to {prepared.lengths.max()} {unit}")
     if absent := np.count_nonzero(prepared.lengths == 0):
         findings.append(f"absent from {absent} rows")
-    if column.kind != "text":
+    if column.kind in ("vector", "sequence"):
         blocks = column.blocks(np.flatnonzero(prepared.lengths))
         if missing := sum(np.count_nonzero(~np.isfinite(block)) for block in blocks):
             findings.append(f"{missing} empty, NaN or infinite entries taken as missing")

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import logging
+import math
 from collections.abc import Collection, Mapping
 from typing import Any
 
@@ -13,9 +14,12 @@ from flax import traverse_util
 
 from fusion_jax.config import Config
 from fusion_jax.data.batching import Padded
+from fusion_jax.data.dataset import Kind
 from fusion_jax.data.featurisers import Featuriser, Vocabulary
+from fusion_jax.data.pixels import Pixels, first_backbone
 from fusion_jax.errors import UserError, listing, suggest
 from fusion_jax.fusion import METHODS
+from fusion_jax.models.embeddings import enlargement
 from fusion_jax.models.model import Model, Trained, Variables
 from fusion_jax.models.network import Input, encoder_name, has_fixed_vectors
 from fusion_jax.noise import Noise
@@ -31,6 +35,10 @@ def describe_input(name: str, featuriser: Featuriser, lengths: np.ndarray) -> In
     if isinstance(featuriser, Vocabulary):
         width = 0 if featuriser.vectors is None else featuriser.vectors.shape[1]
         return Input(name, "text", width, featuriser.size, steps)
+    if isinstance(featuriser, Pixels):
+        *grid, width = featuriser.features
+        kind: Kind = "sequence" if grid else "vector"
+        return Input(name, kind, width, 0, steps * math.prod(grid), featuriser.layer)
     return Input(name, featuriser.kind, featuriser.width, mean_steps=steps)
 
 
@@ -81,7 +89,7 @@ def initialise(
     fixed = fixed_vectors(model, featurisers)
     for name, vectors in _word_vectors(featurisers).items():
         if name not in fixed:
-            electronic[encoder_name(name), "embedding"] = vectors
+            electronic[encoder_name(name), "embedding"] = vectors / enlargement(vectors.shape[1])
     layers = dict(model.layers)
     layer_weights: dict[str, weights.Weights] = {}
     if source:
@@ -103,6 +111,12 @@ def initialise(
         "layers": layer_weights | weights.draw(fresh, config.seed),
         "electronic": traverse_util.unflatten_dict(electronic),
     }
+    if pictured := [x.name for x in model.inputs if x.backbone]:
+        params["backbones"] = (
+            source.variables.params["backbones"]
+            if source
+            else dict.fromkeys(pictured, first_backbone(config.data.media))
+        )
     return Trained(dataclasses.replace(model, layers=layers), Variables(params, fixed))
 
 

@@ -54,6 +54,8 @@ def _encoder_parts(trained: Trained, modality: Input) -> list[ElectronicPart]:
     own = dict(trained.variables.params["electronic"].get(encoder_name(name), {}))
     if name in trained.variables.fixed:
         parts = [("lookup", "word vectors, fixed as given", _size(trained.variables.fixed[name]))]
+    elif modality.backbone:
+        parts = [("backbone", "VGG-16", _size(trained.variables.params["backbones"][name]))]
     elif modality.kind == "text":
         parts = [("lookup", "trained word embeddings", _size(own.pop("embedding")))]
     else:

@@ -11,6 +11,7 @@ from fusion_jax.errors import UserError
 from fusion_jax.fusion.base import Fused
 from fusion_jax.fusion.transfusion import transfusion_layer
 from fusion_jax.models import sequences
+from fusion_jax.models.embeddings import embed, init_embedding
 from fusion_jax.noise import Noise
 from fusion_jax.substrates import Substrate
 from fusion_jax.tasks.base import Memory
@@ -19,7 +20,6 @@ from fusion_jax.tasks.base import Memory
 MAX_ATTENTION_SCORES = 2**29
 # At full size the positions would drown word vectors, whose entries are about 0.3.
 _POSITION_SCALE = 0.2
-_EMBEDDING_DEVIATION = 0.3
 
 
 class Encoder(nn.Module):
@@ -38,8 +38,7 @@ class Encoder(nn.Module):
         """The latent with any losses, and a sequence's steps, for a decoder to attend to."""
         config, name = self.config, self.modality
         if self.embedding:
-            initial = nn.initializers.normal(_EMBEDDING_DEVIATION)
-            x = jnp.asarray(self.param("embedding", initial, self.embedding))[x]
+            x = embed(self.param("embedding", init_embedding, self.embedding), x)
         x = noise.dropout(f"{name}/input", x, config.input_dropout)
         if x.ndim == 2:
             if config.kind not in ("auto", "mlp"):

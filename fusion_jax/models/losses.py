@@ -40,6 +40,7 @@ def parameter_groups(model: Model) -> tuple[ParameterGroup, ...]:
         # Decay would pull a phase towards 0, which is no simpler a setting than any other.
         ParameterGroup("phases", "layers/*/phases", phases),
         ParameterGroup("gains", "layers/*/log_gain", phases),
+        ParameterGroup("backbones", "backbones/*", optax.adam(train.backbone_learning_rate)),
         *fusion_method(model.config).groups(model.config.fusion, train),
         ParameterGroup("model", "*", adamw(train.learning_rate, train.weight_decay)),
     )
@@ -103,7 +104,7 @@ def _augment(model: Model, inputs: Mapping[str, Padded], noise: Noise) -> dict[s
         values = jnp.asarray(inputs[name].values)
         if modality.kind == "text":
             values = noise.replace(f"{name}/words", values, config.word_dropout, UNKNOWN)
-        else:
+        elif not modality.backbone:
             values = noise.jitter(f"{name}/jitter", values, config.input_noise)
         changed[name] = Padded(values, inputs[name].length)
     return changed

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 
 from fusion_jax.config import Config, as_dict, override
 from fusion_jax.data.batching import Padded
+from fusion_jax.data.media import vgg
 from fusion_jax.fusion import Fused
 from fusion_jax.models.network import Input, Network
 from fusion_jax.noise import Noise
@@ -22,7 +23,7 @@ from fusion_jax.tasks import Task
 class Variables(NamedTuple):
     """A model's arrays."""
 
-    # `layers` by their names, and the `electronic` rest.
+    # `layers` by their names, the `electronic` rest, and any pretrained `backbones`.
     params: dict[str, Any]
     # Word vectors that stay as given, by modality. They belong to the run's featurisers.
     fixed: dict[str, Any]
@@ -92,6 +93,10 @@ class Model:
             name: Padded(jnp.asarray(vectors)[inputs[name].values], inputs[name].length)
             for name, vectors in variables.fixed.items()
         }
+        for x in self.inputs:
+            if x.backbone:
+                backbone = variables.params["backbones"][x.name]
+                looked_up[x.name] = _picture_features(backbone, inputs[x.name], x.backbone)
         electronic = {"params": variables.params["electronic"]}
         result = self.network.apply(electronic, {**inputs, **looked_up}, target, substrate, noise)
         assert isinstance(result, Fused)
@@ -112,6 +117,13 @@ class Model:
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Model) and self._identity == other._identity
+
+
+def _picture_features(backbone: vgg.Params, pictures: Padded, layer: vgg.Layer) -> Padded:
+    features = vgg.vgg16(backbone, jnp.asarray(pictures.values, jnp.float32) / 255, layer)
+    steps = features.shape[1] if features.ndim == 3 else 1
+    # The features drift as they train, so each picture is scaled by itself, not by a fitted mean.
+    return Padded(jax.nn.standardize(features), jnp.asarray(pictures.length) * steps)
 
 
 class Trained(NamedTuple):

@@ -10,6 +10,7 @@ from fusion_jax.config import Config
 from fusion_jax.config.edit import encoder_config
 from fusion_jax.data.batching import Padded
 from fusion_jax.data.dataset import Kind
+from fusion_jax.data.media import vgg
 from fusion_jax.errors import UserError, suggest
 from fusion_jax.fusion import METHODS, Fused, Fusion
 from fusion_jax.models.encoders import Encoder
@@ -28,6 +29,8 @@ class Input:
     width: int
     words: int = 0
     mean_steps: float = dataclasses.field(default=1.0, compare=False)
+    # For pictures: the layer of VGG-16 that gives these vectors or sequences.
+    backbone: vgg.Layer | None = None
 
 
 def fusion_method(config: Config) -> type[Fusion]:

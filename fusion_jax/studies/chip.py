@@ -127,7 +127,7 @@ class _Labelled:
         examples = Examples(prepare_inputs(dataset, run.fitted.featurisers))
         training, rows = run.rows(dataset, "train"), run.rows(dataset, split)
         targets = task.targets(dataset)
-        outputs = finite_outputs(run.trained, examples, rows, dataset.source)
+        outputs = finite_outputs(run.trained, examples, rows, dataset)
         return cls(examples, targets, training, rows, task.metrics(outputs, targets[rows]))
 
 

@@ -12,10 +12,9 @@ import numpy as np
 import pydantic
 
 from fusion_jax.config import Config, as_dict, differences, from_dict
-from fusion_jax.data import featurisers as featurising
+from fusion_jax.data import saving
 from fusion_jax.data.featurisers import Featuriser
 from fusion_jax.data.readers.npz import read_npz
-from fusion_jax.data.subwords import Subwords
 from fusion_jax.errors import UserError, listing
 from fusion_jax.files import read_json, replacing, write_json
 from fusion_jax.models.building import fixed_vectors
@@ -96,7 +95,7 @@ class RunFolder:
         """`config.json` comes last: until it is there, the folder holds nothing to keep."""
         arrays, states = {"seen_rows": fitted.seen_rows}, []
         for number, featuriser in enumerate(fitted.featurisers.values()):
-            state = featurising.to_state(featuriser)
+            state = saving.to_state(featuriser)
             for key in [key for key, value in state.items() if isinstance(value, np.ndarray)]:
                 arrays[f"{number}.{key}"] = state.pop(key)
             states.append(state)
@@ -126,7 +125,7 @@ class RunFolder:
         for number, (modality, state) in enumerate(zip(inputs, facts["featurisers"], strict=True)):
             prefix = f"{number}."
             own = {k.removeprefix(prefix): x for k, x in arrays.items() if k.startswith(prefix)}
-            featurisers[modality.name] = _featuriser(state | own)
+            featurisers[modality.name] = saving.from_state(state | own)
         task = TASKS[facts["task"].pop("kind")](**facts["task"])
         return Fitted(featurisers, inputs, task, facts["fingerprint"], arrays["seen_rows"])
 
@@ -191,10 +190,3 @@ class RunFolder:
                 f"fusion_jax reads format {FORMAT_VERSION}: upgrade fusion_jax."
             )
         return facts
-
-
-def _featuriser(state: dict[str, Any]) -> Featuriser:
-    featuriser = featurising.from_state(state)
-    if "model" not in state:
-        return featuriser
-    return Subwords(**vars(featuriser), model=state["model"], cleans=state["cleans"])

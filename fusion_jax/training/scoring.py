@@ -25,7 +25,8 @@ class Scorer:
     def __init__(self, model: Model, examples: Examples, rows: np.ndarray) -> None:
         train, inputs = model.config.train, Examples(examples.inputs)
         longest = max(column.lengths[rows].max() for column in inputs.columns)
-        size = train.batch_size * (_LARGER_BATCH if longest <= _SHORT_STEPS else 1)
+        is_light = longest <= _SHORT_STEPS and not any(x.backbone for x in model.inputs)
+        size = train.batch_size * (_LARGER_BATCH if is_light else 1)
         self._rows = rows
         self._kept: list[tuple[np.ndarray, Batch]] | None = None
         self._make_batches = functools.partial(

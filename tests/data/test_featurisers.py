@@ -13,6 +13,7 @@ from sklearn.preprocessing import StandardScaler
 from fusion_jax import UserError
 from fusion_jax.config import DataConfig
 from fusion_jax.data import featurisers as featurising
+from fusion_jax.data import saving
 from fusion_jax.data.featurisers import MAX_STEPS, UNKNOWN, fit_featurisers, prepare_inputs
 from fusion_jax.data.text import read_word_vectors, tokenise
 
@@ -88,11 +89,11 @@ def test_bad_word_vectors_are_refused(tmp_path, text, message):
 def test_a_featuriser_survives_json(tmp_path):
     table = write(tmp_path, "text,age,sex\na a,1,f\nb b,2,m\nc,3,f\nd,4,m\n")
     for featuriser in fitted(table, 4)[0].values():
-        state = featurising.to_state(featuriser)
+        state = saving.to_state(featuriser)
         saved = {
             k: x if hasattr(x, "shape") else json.loads(json.dumps(x)) for k, x in state.items()
         }
-        np.testing.assert_equal(vars(featurising.from_state(saved)), vars(featuriser))
+        np.testing.assert_equal(vars(saving.from_state(saved)), vars(featuriser))
 
 
 def test_other_features_and_overlong_rows_are_refused(tmp_path):

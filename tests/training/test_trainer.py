@@ -10,6 +10,7 @@ import fusion_jax
 from fusion_jax.data import batching
 from fusion_jax.fusion import METHODS, Fused, Fusion, concat_fusion
 from fusion_jax.models.building import initialise
+from fusion_jax.models.embeddings import enlargement
 from fusion_jax.objectives import masked_loss
 from fusion_jax.training import loop
 
@@ -122,7 +123,7 @@ def test_word_vectors_stay_as_given_unless_tuned_and_travel_with_the_run(tmp_pat
     tuned = train(tmp_path / "tuned", tiny.mixed(), encoder__tune_word_vectors=True, **common)
     path.unlink()
     assert not any("embedding" in name for name in tiny.flat(fixed.variables.params))
-    change = tuned.variables.params["electronic"]["encoder_text"]["embedding"]
+    change = enlargement(3) * tuned.variables.params["electronic"]["encoder_text"]["embedding"]
     assert 0 < np.abs(change - fixed.variables.fixed["text"]).max() < 1
     # A word that training never saw still has its vector.
     found = tiny.probabilities(fusion_jax.predict(fixed.workdir, {"text": ["happy", "glad"]}))

@@ -3,16 +3,15 @@
 import hashlib
 import io
 import logging
-import os
 import threading
 from pathlib import Path
 
 import numpy as np
-import platformdirs
+
+from fusion_jax.files import CACHE_VARIABLE, cache_folder
 
 logger = logging.getLogger(__name__)
 
-CACHE_VARIABLE = "FUSION_JAX_CACHE"
 _SEAL_BYTES = hashlib.sha256().digest_size
 
 
@@ -29,8 +28,7 @@ class FeatureCache:
     """
 
     def __init__(self, recipe: str) -> None:
-        root = os.environ.get(CACHE_VARIABLE) or platformdirs.user_cache_dir("fusion_jax")
-        self._root = Path(root).expanduser() / "features"
+        self._root = cache_folder() / "features"
         self._recipe = recipe
         self._warned = threading.Lock()
 

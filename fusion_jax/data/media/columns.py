@@ -1,7 +1,9 @@
 """From a list of paths to a column: on all cores, through the cache, with every fault listed."""
 
 import collections
+import dataclasses
 import functools
+import hashlib
 import logging
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -46,16 +48,21 @@ def read_files(
         files.faults[row] = f"{media[row]} among {medium} files (move to a column of their own)"
     extractor = _extractor(medium, config)
     collections.deque(files.each(extractor.check), maxlen=0)
-    if files.faults:
-        # The reading has failed already: decoding finds the other faults without the long part.
+    digests = dict(files.each(file_digest)) if extractor.recipe else {}
+    if files.faults or (medium == "image" and config.tune_images):
+        # No features are needed: decoding finds every fault without the long part.
         collections.deque(files.each(lambda path: extractor.decode(path).size), maxlen=0)
-        raise files.error(row_names)
-    cache = FeatureCache(extractor.recipe) if extractor.recipe else None
-    column, misfits = gather(len(paths), files.each(functools.partial(_extract, extractor, cache)))
-    files.faults.update(misfits)
+        column = Column("image", [x and functools.partial(extractor.decode, x) for x in paths])
+    else:
+        known = {paths[row]: digest for row, digest in digests.items()}
+        cache = FeatureCache(extractor.recipe) if extractor.recipe else None
+        extracted = files.each(lambda path: _extract(extractor, cache, path, known.get(path, "")))
+        column, misfits = gather(len(paths), extracted)
+        files.faults.update(misfits)
     if files.faults:
         raise files.error(row_names)
-    return column
+    digest = hashlib.sha256(repr(digests).encode()).hexdigest() if digests else None
+    return dataclasses.replace(column, digest=digest)
 
 
 class _Files:
@@ -141,10 +148,11 @@ def _extractor(medium: Medium, config: MediaConfig) -> Extractor:
     return ArrayExtractor()
 
 
-def _extract(extractor: Extractor, cache: FeatureCache | None, path: Path) -> np.ndarray:
+def _extract(
+    extractor: Extractor, cache: FeatureCache | None, path: Path, digest: str
+) -> np.ndarray:
     if cache is None:
         return extractor.featurise(extractor.decode(path))
-    digest = file_digest(path)
     features = cache.get(digest)
     if features is None:
         content = extractor.decode(path)

@@ -57,6 +57,8 @@ def read(
     path = Path(source).expanduser()
     if not path.exists():
         raise UserError(f"There is no file {path}: check the path.")
+    if path.is_dir() and config.reader in _CORPORA:
+        return _CORPORA[config.reader](dataclasses.replace(config, path=str(path)))
     if path.is_dir() and ravdess.is_ravdess(path) and _fits_ravdess(path, like):
         return _read_ravdess(path, config, like)
     fields = _folder_fields(path, config) if path.is_dir() else _file_fields(path, config, like)
@@ -75,6 +77,15 @@ def read_configured(config: DataConfig) -> Dataset:
     if config.reader not in READERS:
         raise UserError(f"data.reader is {config.reader!r}: {suggest(config.reader, READERS)}")
     return READERS[config.reader](config)
+
+
+def is_sentence_file(source: Source) -> bool:
+    """Whether a translation run should take this for one sentence a line, and not for a table."""
+    if not isinstance(source, str | os.PathLike):
+        return False
+    path = Path(source).expanduser()
+    tables = {*_DELIMITED, *_JSON, *_PICKLES, ".npz", *media.SUFFIXES} - {".txt"}
+    return path.is_file() and path.suffix.lower() not in tables
 
 
 def _memory_fields(source: Any) -> Fields:
@@ -139,8 +150,16 @@ def _read_file(config: DataConfig) -> Dataset:
     return read(config.path, config)
 
 
-READERS: dict[str, Callable[[DataConfig], Dataset]] = {
+_Reader = Callable[[DataConfig], Dataset]
+_CORPORA: dict[str, _Reader] = {
+    "multi30k": corpora.read_multi30k,
+    "how2": corpora.read_how2,
+    "parallel": corpora.read_parallel,
+}
+READERS: dict[str, _Reader] = {
     "file": _read_file,
     "sarcasm": generate_sarcasm,
-    "multi30k": corpora.read_multi30k,
+    **_CORPORA,
+    # The user's own parallel text may be a table as well as a folder.
+    "parallel": _read_file,
 }

@@ -9,12 +9,14 @@ from fusion_jax.data.batching import Padded
 from fusion_jax.data.featurisers import PADDING, UNKNOWN
 from fusion_jax.data.subwords import END
 from fusion_jax.models import sequences
+from fusion_jax.models.embeddings import embed, init_embedding
 from fusion_jax.noise import Noise
 from fusion_jax.substrates import Substrate
 from fusion_jax.tasks.base import Context, Memory
 from fusion_jax.tasks.translation.search import beam_search
 
-_EMBEDDING_DEVIATION = 0.3
+import os
+_SHARPNESS = float(os.environ.get('SH',1))
 
 
 class Decoder(nn.Module):
@@ -34,8 +36,7 @@ class Decoder(nn.Module):
         self, context: Context, target: Padded | None, substrate: Substrate, noise: Noise
     ) -> jax.Array:
         config, width = self.config, self.config.width
-        initial = nn.initializers.normal(_EMBEDDING_DEVIATION)
-        embedding = self.param("embedding", initial, (self.words, width))
+        embedding = self.param("embedding", init_embedding, (self.words, width))
         bias = self.param("bias", nn.initializers.zeros, (self.words,))
         scale = self.param("scale", nn.initializers.ones, (width,))
         start = jnp.tanh(substrate.linear("decoder/start", context.fused, width))
@@ -46,7 +47,7 @@ class Decoder(nn.Module):
             return noise.dropout(f"decoder/{name}", x, config.dropout)
 
         def gates(tokens: jax.Array, step: jax.Array | None) -> jax.Array:
-            x = dropout("tokens", jnp.asarray(embedding)[tokens]) + steer
+            x = dropout("tokens", embed(embedding, tokens)) + steer
             return substrate.linear("decoder/lstm_input", x, 4 * width, step=step)
 
         def recurrent(hidden: jax.Array, step: jax.Array) -> jax.Array:
@@ -57,13 +58,13 @@ class Decoder(nn.Module):
             x = hidden + steer
             if memory:
                 query = substrate.linear("decoder/query", hidden, width, bias=None, step=step)
-                read = sequences.attend(query, memory.states, memory.states, memory.mask, heads=1)
+                read = sequences.attend(_SHARPNESS * query, memory.states, memory.states, memory.mask, heads=1)
                 x = jnp.concatenate([x, read], axis=-1)
             x = substrate.linear("decoder/output_0", dropout("read", x), width, step=step)
             inner = substrate.linear("decoder/output_1", x, config.inner_width, step=step)
             x += substrate.linear("decoder/output_2", jax.nn.relu(inner), width, step=step)
-            x = dropout("output", jax.nn.standardize(x) * scale[None, None] / width**0.5)
-            flat = x.reshape(-1, width) @ (embedding / _EMBEDDING_DEVIATION).T + bias[None]
+            x = dropout("output", jax.nn.standardize(x) * scale[None, None])
+            flat = x.reshape(-1, width) @ embedding.T + bias[None]
             return flat.reshape(*x.shape[:2], self.words)
 
         if target is not None:

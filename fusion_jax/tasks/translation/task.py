@@ -13,8 +13,8 @@ import numpy as np
 from fusion_jax.config import Config, DataConfig, TaskConfig
 from fusion_jax.data import moses
 from fusion_jax.data.batching import Padded, Prepared, prepare_sentences
-from fusion_jax.data.dataset import Dataset
-from fusion_jax.data.featurisers import PADDING, Featuriser
+from fusion_jax.data.dataset import Column, Dataset
+from fusion_jax.data.featurisers import PADDING, Featuriser, fit_featurisers
 from fusion_jax.data.subwords import END, MAX_SENTENCE, Subwords
 from fusion_jax.errors import UserError, listing
 from fusion_jax.models.sequences import step_mask
@@ -70,15 +70,13 @@ class Translation(Task):
                 "Translation reads subwords, which data.word_vectors does not hold: "
                 "unset it, or set data.corpus.word2vec=true."
             )
-        featurisers = super().fit_featurisers(dataset, rows, config)
-        for name in featurisers:
-            if (column := dataset.modalities[name]).kind == "text":
-                sentences = [column.rows[row] for row in rows]
-                subwords = _learn(sentences, dataset, config)
-                featurisers[name] = (
-                    subwords.with_word2vec(sentences) if config.corpus.word2vec else subwords
-                )
-        return featurisers
+
+        def fit_text(column: Column) -> Subwords:
+            sentences = [column.rows[row] for row in rows]
+            subwords = dataclasses.replace(_learn(sentences, dataset, config), origin=column.origin)
+            return subwords.with_word2vec(sentences) if config.corpus.word2vec else subwords
+
+        return fit_featurisers(dataset, rows, config, fit_text)
 
     @functools.cached_property
     def _vocabulary(self) -> Subwords:
@@ -120,11 +118,9 @@ class Translation(Task):
 
     def prepare(self, dataset: Dataset) -> Prepared:
         sentences = self._vocabulary.encode(_references(dataset).tolist())
-        if long := [
-            name for name, x in zip(dataset.ids, sentences, strict=True) if len(x) > MAX_SENTENCE
-        ]:
+        if long := [row for row, x in enumerate(sentences) if len(x) > MAX_SENTENCE]:
             raise UserError(
-                f"{dataset.source}: the translation of {listing(long)} has more than "
+                f"{dataset.source}: the translation in {dataset.name_rows(long)} has more than "
                 f"{MAX_SENTENCE} subwords: give one sentence a row."
             )
         return prepare_sentences([np.append(x, END) for x in sentences], PADDING)

@@ -1,0 +1,48 @@
+"""English to Portuguese on How2, from text, speech and video: the Dynamic Fusion paper's Table 1.
+
+    fusion-jax train --config=how2:adversarial_svt_attention --config.data.path=how2-300h-v1
+
+A variant's name gives the fusion, the modalities (s, v and t) and whether the decoder attends. The
+sizes are the paper's. We hold no copy of How2, so the settings are untuned and there is no score.
+"""
+
+from typing import Any
+
+from fusion_jax.config import (
+    Config,
+    CorpusConfig,
+    DataConfig,
+    EncoderConfig,
+    FusionConfig,
+    TaskConfig,
+    TrainConfig,
+)
+
+CONFIG = Config(
+    name="how2",
+    data=DataConfig(reader="how2", corpus=CorpusConfig(target="pt", subwords=5000)),
+    encoder=EncoderConfig(width=256, embedding=256, latent=256, pooling="last", input_dropout=0.2),
+    fusion=FusionConfig(width=256),
+    task=TaskConfig(kind="translation", label_smoothing=0.1),
+    train=TrainConfig(epochs=15, patience=4, batch_size=64, learning_rate=2e-3, length_buckets=8),
+)
+
+_MODALITIES = {"st": ("text", "speech"), "svt": ("text", "speech", "video")}
+
+VARIANTS: dict[str, dict[str, Any]] = {
+    **{
+        name: {"data.modalities": (name,), "decoder.attention": False}
+        for name in ("text", "speech", "video")
+    },
+    "text_attention": {"data.modalities": ("text",)},
+    **{
+        f"{method}_{letters}{'_attention' * attends}": {
+            "fusion.method": method,
+            "data.modalities": modalities,
+            "decoder.attention": attends,
+        }
+        for method in ("transfusion", "adversarial")
+        for letters, modalities in _MODALITIES.items()
+        for attends in (False, True)
+    },
+}
