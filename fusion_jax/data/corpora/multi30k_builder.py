@@ -36,7 +36,7 @@ class Multi30k(tfds.core.GeneratorBasedBuilder):
     BUILDER_CONFIGS: ClassVar = [
         _config(CorpusConfig(source=source, target=target, test_split=test_split))
         for test_split, languages in files.TEST_SPLITS.items()
-        for source, target in itertools.product(languages, repeat=2)
+        for source, target in itertools.permutations(languages, 2)
     ]
 
     def __init__(self, *, base_url: str | None = None, **options: Any) -> None:

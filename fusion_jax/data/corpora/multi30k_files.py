@@ -31,6 +31,8 @@ def split_names(corpus: CorpusConfig) -> dict[str, str]:
                 f"data.corpus.{field} is {language!r}, but Multi30K's {corpus.test_split} is in "
                 f"{listing(languages)}: choose one of those."
             )
+    if corpus.source == corpus.target:
+        raise UserError(f"data.corpus.source and target are both {corpus.source}: change one.")
     return {"train": "train", "valid": "val", "test": corpus.test_split}
 
 

@@ -137,6 +137,7 @@ def test_features_win_unless_the_pictures_are_named(root, pictures):
         (("text", "image"), {}, "get the ResNet-50 features .* set data.corpus.images"),
         (("text",), {"only_with_image": True}, "get the ResNet-50 features"),
         (("text",), {"masked": True}, "data.corpus.masked needs"),
+        ((), {"source": "fr"}, "source and target are both fr"),
         (("images",), {}, "did you mean image"),
         ((), {"test_split": "test_2016"}, "did you mean test_2016_flickr"),
         ((), {"test_split": "test_2017_mscoco", "target": "cs"}, "target is 'cs'.* en, fr, de"),
