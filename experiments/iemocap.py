@@ -47,17 +47,20 @@ def _cores(in_modes: tuple, out_modes: tuple, ranks: tuple = (1, 2, 2, 2, 1)) ->
     return {"in_modes": in_modes, "out_modes": out_modes, "ranks": ranks}
 
 
-# The paper gives no TT shapes. These have four cores and ranks of 2 at most, as its authors' code
-# does. A mode of 5 beside a rank of 2 would need a mesh of 10, so 300 is 4·5·3·5 with ranks of 1.
-_32, _64, _300, _SLIM = (4, 2, 2, 2), (4, 2, 2, 4), (4, 5, 3, 5), (1, 2, 1, 2, 1)
-_FACTOR = (4, 2, 1, 2)
+# The paper gives no TT shapes. These have the four cores and rank of 2 of its authors' code, with
+# the modes in the order that needs the fewest MZIs. A mode of 5 beside a rank of 2 would need a
+# mesh of 10, so the layers that take 300 inputs have a middle rank of 1.
+_IN_32, _OUT_32, _IN_64, _OUT_256 = (2, 2, 2, 4), (4, 2, 2, 2), (2, 4, 2, 4), (4, 4, 4, 4)
+_IN_300, _SLIM = (4, 5, 3, 5), (1, 2, 1, 2, 1)
+# The first mode is the fusion's rank, and the rest are the four emotions.
+_FACTOR = (4, 2, 2, 1)
 _SHARED_LAYERS = {
-    "audio/*": _cores(_32, _32),
-    "vision/*": _cores(_32, _32),
-    "audio/mlp_0": _cores((2, 4, 2, 5), _32),
-    "vision/mlp_0": _cores((3, 2, 2, 3), _32),
-    "low_rank/factor_*": _cores(_32, _FACTOR),
-    "low_rank/factor_text": _cores(_64, _FACTOR),
+    "audio/*": _cores(_IN_32, _OUT_32),
+    "vision/*": _cores(_IN_32, _OUT_32),
+    "audio/mlp_0": _cores((2, 4, 2, 5), _OUT_32),
+    "vision/mlp_0": _cores((2, 3, 2, 3), _OUT_32),
+    "low_rank/factor_*": _cores(_IN_32, _FACTOR),
+    "low_rank/factor_text": _cores((2, 2, 4, 4), _FACTOR),
 }
 _TOMFN = _LMF | {
     "encoder.depth": 2,
@@ -78,9 +81,9 @@ VARIANTS = {
     | {
         "substrate.layers": _SHARED_LAYERS
         | {
-            "text/forward_0_input": _cores(_300, (4, 4, 4, 4), _SLIM),
-            "text/forward_0_state": _cores(_64, (4, 4, 4, 4)),
-            "text/latent": _cores(_64, _64),
+            "text/forward_0_input": _cores(_IN_300, _OUT_256, _SLIM),
+            "text/forward_0_state": _cores(_IN_64, _OUT_256),
+            "text/latent": _cores(_IN_64, (4, 4, 2, 2)),
         }
     },
     "tomfn_attention": _TOMFN
@@ -96,8 +99,8 @@ VARIANTS = {
         },
         "substrate.layers": _SHARED_LAYERS
         | {
-            "text/*_head_*": _cores(_300, (5, 3, 5, 2), _SLIM),
-            "text/latent": _cores(_300, _64, _SLIM),
+            "text/*_head_*": _cores(_IN_300, (5, 2, 5, 3), _SLIM),
+            "text/latent": _cores(_IN_300, (4, 2, 4, 2), _SLIM),
         },
     },
 }

@@ -1,5 +1,6 @@
 """What named arrays and columns mean: the convention of docs/own_data.md, as a `Dataset`."""
 
+import logging
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
@@ -8,12 +9,12 @@ import numpy as np
 from fusion_jax.config.data import ColumnKind, DataConfig
 from fusion_jax.data import layout
 from fusion_jax.data.dataset import Column, Dataset, Trained
-from fusion_jax.data.fields import Fields, plain_name
+from fusion_jax.data.fields import Fields
 from fusion_jax.data.marks import read_labels, read_names, read_splits
 from fusion_jax.data.modalities import build_column
 from fusion_jax.errors import UserError, listing
 
-__all__ = ["from_arrays", "from_fields", "plain_name"]
+logger = logging.getLogger(__name__)
 
 _Result = TypeVar("_Result")
 
@@ -62,13 +63,14 @@ def from_fields(
             faults.append(str(error))
             return None
 
-    def marked(mark: str, read: Callable[..., _Result]) -> _Result | None:
-        return attempt(read, marks[mark]) if mark in marks else None
+    def marked(mark: str, read: Callable[..., _Result], *arguments: Any) -> _Result | None:
+        return attempt(read, marks[mark], *arguments) if mark in marks else None
 
     ids, folds, groups = (marked(mark, read_names) for mark in ("id", "fold", "group"))
     splits = marked("split", read_splits)
-    labels, label_names = marked("label", read_labels) or (None, ())
     modalities, kinds = {}, layout.kinds_of(config)
+    are_names = kinds.get("label") in ("text", "category")
+    labels, label_names = marked("label", read_labels, are_names, like is None) or (None, ())
     for name, plan in plans.items():
         if like and not plan.is_text and _is_blank(fields, plan):
             # With nothing in it, a column cannot show its own kind and width.
@@ -79,6 +81,8 @@ def from_fields(
         faults.insert(0, fields.stray_message())
     if faults:
         raise UserError(" ".join(faults))
+    if like is None and fields.is_table and labels is not None and labels.ndim == 1:
+        _warn_of_copies(fields, [x for plan in plans.values() for x in plan.origin.fields], labels)
     renamed = [f"{mark} is {listing(names)}" for mark, names in marks.items() if names != [mark]]
     return Dataset(
         source=fields.source,
@@ -93,6 +97,21 @@ def from_fields(
         unused=fields.unused,
         remarks=(*fields.remarks, *renamed),
     )
+
+
+def _warn_of_copies(fields: Fields, names: list[str], labels: np.ndarray) -> None:
+    """Tables often hold the class twice, as a name and as a code, and all columns are read."""
+    classes = labels.tolist()
+    if not 2 <= (count := len(set(classes))) <= len(classes) / 4:
+        return
+    for name in (x for x in names if not layout.is_numbered(x) and fields.is_flat(x)):
+        values = np.asarray(fields[name]).tolist()
+        if len(set(values)) == count == len(set(zip(values, classes, strict=True))):
+            logger.warning(
+                "%s gives the label away: if it is a copy, set data.kinds.%s=ignore.",
+                fields.place(name),
+                name,
+            )
 
 
 def _is_blank(fields: Fields, plan: layout.Plan) -> bool:

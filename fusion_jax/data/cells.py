@@ -16,7 +16,7 @@ Form = Literal["empty", "numbers", "lists", "files", "words"]
 MISSING = frozenset({"", "na", "n/a", "nan", "null", "none", "#n/a", "<na>"})
 BOOLEANS = {"false": False, "true": True}
 
-_SAMPLE = 500
+_SAMPLE = 200
 _NUMBER = re.compile(r"[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity)", re.IGNORECASE)
 # Also "12%", "$3" and "1 200": such a column is refused, where it might have passed for text.
 _MEANT_AS_NUMBER = re.compile(
@@ -25,6 +25,11 @@ _MEANT_AS_NUMBER = re.compile(
 _LIST = re.compile(r"\[[\[\s]*([-+.\d\]]|nan|null)", re.IGNORECASE)
 _FRACTION = re.compile(r"[-+−]?\d*([.,])\d+(e[-+]?\d+)?", re.IGNORECASE)
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}([.,]\d{3})+")
+# By decimal mark: thousands that are marked off and cannot be mistaken, as in "1,234.5".
+_GROUPED = {
+    decimal: re.compile(rf"[-+−]?\d{{1,3}}(?=([\s'{other}]))(?:\1\d{{3}})+[{decimal}]\d+")
+    for decimal, other in ((".", ","), (",", "."))
+}
 
 
 def guess_form(cells: np.ndarray) -> Form:
@@ -93,6 +98,8 @@ def _number(word: str, decimal: str) -> float | None:
         return np.nan
     if decimal == "," and "." in word and _THOUSANDS.fullmatch(word):
         return None
+    if grouped := _GROUPED[decimal].fullmatch(word):
+        word = word.replace(grouped[1], "")
     word = word.replace(decimal, ".").replace("−", "-")
     return float(word) if _NUMBER.fullmatch(word) else None
 

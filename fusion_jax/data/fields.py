@@ -2,7 +2,7 @@
 
 import collections
 import dataclasses
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence, Set
 from pathlib import Path
 from typing import Any
 
@@ -33,6 +33,7 @@ class Fields:
     # (row, field, cell) for each cell that should have been a number, to be reported together.
     strays: list[tuple[int, str, str]] = dataclasses.field(default_factory=list, init=False)
     _converted: dict[str, Field] = dataclasses.field(default_factory=dict, init=False)
+    _forms: dict[str, cells.Form] = dataclasses.field(default_factory=dict, init=False)
 
     def __post_init__(self) -> None:
         self.values = by_plain_name(self.values.items(), self.source)
@@ -62,7 +63,7 @@ class Fields:
             if not self.is_flat(name):
                 return "lists"
             return "empty" if np.isnan(self[name]).all() else "numbers"
-        form = cells.guess_form(self.words(name))
+        form = self._guess(name)
         return form if self.is_table or form == "files" else "words"
 
     def words(self, name: str) -> np.ndarray:
@@ -77,7 +78,7 @@ class Fields:
         if not self.is_words(name):
             return self[name]
         words = self.words(name)
-        if cells.guess_form(words) == "lists":
+        if self._guess(name) == "lists":
             lists, strays = cells.parse_lists(words)
             numbers = self._convert(lists, name)
         else:
@@ -88,11 +89,17 @@ class Fields:
     def stray_message(self) -> str:
         strays = sorted(set(self.strays))
         shown = (f"{self.name_rows([row])} ({name} is {x[:40]!r})" for row, name, x in strays)
+        stem = strays[0][1].partition(".")[0]
+        other = f" If it is not meant as numbers, set data.kinds.{stem} to text or ignore."
         return (
             f"{self.source}: not a number in {listing(shown, MOST_LISTED)}. Write plain numbers "
-            f"such as 1234{self.decimal}5, or leave the cell empty. If the column is no feature, "
-            f"set data.kinds.{strays[0][1]} to text, category or ignore."
+            f"such as 1234{self.decimal}5, or leave the cell empty.{other * (stem != 'label')}"
         )
+
+    def _guess(self, name: str) -> cells.Form:
+        if name not in self._forms:
+            self._forms[name] = cells.guess_form(self.words(name))
+        return self._forms[name]
 
     def _convert(self, values: Any, name: str) -> Field:
         if not np.iterable(values) or isinstance(values, str | bytes | Mapping):
@@ -100,6 +107,7 @@ class Fields:
                 f"{self.place(name)} is not one value for each row: remove it, "
                 f"or set data.kinds.{name}=ignore."
             )
+        array: Field
         try:
             if isinstance(values, np.ma.MaskedArray):
                 array = np.ma.filled(values.astype(float), np.nan)
@@ -127,6 +135,9 @@ class Fields:
         """From Python's values, in which None, NaN and an empty list all stand for nothing."""
         if all(isinstance(row, str) for row in rows):
             return np.array([row.strip() for row in rows], "T")
+        if rows and all(row is None or type(row) in (int, float) for row in rows):
+            array = np.array([np.nan if row is None else row for row in rows])
+            return array.astype(float) if array.dtype == object else array
         arrays = [None if _is_nothing(row) else np.asarray(row) for row in rows]
         given = {at: x for at, x in enumerate(arrays) if x is not None and x.size}
         if any(x.dtype.kind in "SUTM" or _is_object(x) for x in given.values()):
@@ -172,8 +183,11 @@ def _is_nothing(value: Any) -> bool:
 
 def _is_object(array: np.ndarray) -> bool:
     """Whether it holds things such as paths, and not just numbers with None among them."""
-    is_number = (x is None or hasattr(x, "__float__") for x in array.flat)
-    return array.dtype == object and not all(is_number)
+    if array.dtype != object:
+        return False
+    if any(isinstance(x, Mapping | Set) for x in array.flat):
+        raise TypeError("a row holds a dict or a set")
+    return not all(x is None or hasattr(x, "__float__") for x in array.flat)
 
 
 def _word(value: Any) -> str:

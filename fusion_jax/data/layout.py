@@ -52,7 +52,7 @@ def plan_training(
     members = {}
     for name, patterns in _groups(config).items():
         if name not in MARKS:
-            members[name] = _in_order(_matching(patterns, usable, fields, name, taken))
+            members[name] = tuple(_matching(patterns, usable, fields, name, taken))
     taken.update(*members.values())
     for name in usable:
         if name not in taken and (name in members or name in MARKS or name.startswith("label.")):
@@ -60,7 +60,7 @@ def plan_training(
     free = [name for name in usable if name not in taken and name not in fields.unused]
     members |= _group_by_convention(fields, config, free, members)
     for name, kind in kinds.items():
-        is_known = name in members or name in fields.values or _select(name, fields.values)
+        is_known = name in members or name in marks or _select(name, fields.values)
         if not is_known and not (kind == "ignore" and name in fields.unused):
             mend = suggest(name, {**fields.values, **members})
             raise UserError(f"data.kinds: {fields.source} has no {name}: {mend}")
@@ -104,6 +104,11 @@ def kinds_of(config: DataConfig) -> dict[str, str]:
     return {plain_name(name): kind for name, kind in config.kinds.items()}
 
 
+def is_numbered(name: str) -> bool:
+    """NAME.0, NAME.1, ... are numbers by their names, whatever is written in them."""
+    return bool(re.fullmatch(r".+\.\d+", name))
+
+
 def _groups(config: DataConfig) -> dict[str, list[str]]:
     return {plain_name(name): [*map(plain_name, names)] for name, names in config.columns.items()}
 
@@ -131,7 +136,8 @@ def _matching(
     taken: Collection[str] = (),
 ) -> list[str]:
     """The names that the patterns match. A wide glob never makes a feature of the label."""
-    found, names = [], [name for name in names if name not in taken]
+    found: list[str] = []
+    names = [name for name in names if name not in taken]
     for pattern in patterns:
         matches = _select(pattern, names)
         if needed_by and not matches:
@@ -139,7 +145,7 @@ def _matching(
                 f"data.columns.{needed_by}: {fields.source} has no free column {pattern}: "
                 + suggest(pattern, names)
             )
-        found += matches
+        found += _in_order(matches)
     return list(dict.fromkeys(found))
 
 
@@ -148,15 +154,17 @@ def _group_by_convention(
 ) -> dict[str, tuple[str, ...]]:
     kinds, wanted = kinds_of(config), {plain_name(name) for name in config.modalities}
     lengths = {_lengths(fields, (name,)) for name in free if name + LENGTH in fields.values}
+    for name in (x for x in free if x + LENGTH in lengths and fields.form(x) in ("words", "files")):
+        fields.unused[name + LENGTH] = "only an array of sequences takes lengths"
     groups: dict[str, list[str]] = {}
     loose = []
     for name in (name for name in free if name not in lengths):
-        stem, _, last = name.rpartition(".")
+        stem = name.rpartition(".")[0]
         stands_alone = name in wanted or kinds.get(name) in ("vector", "sequence", "text")
         if not fields.is_table and not stem:
             # An array is a modality whatever it holds, so one that is not wanted stays unread.
             groups.setdefault(name, []).append(name)
-        elif stem and not stands_alone and (last.isdigit() or _is_number(fields, name)):
+        elif stem and not stands_alone and (is_numbered(name) or _is_number(fields, name)):
             groups.setdefault(stem, []).append(name)
         elif stands_alone or name == "text":
             groups.setdefault(name, []).append(name)
@@ -183,8 +191,10 @@ def _is_number(fields: Fields, name: str) -> bool:
 
 
 def _is_category(fields: Fields, name: str, kinds: Mapping[str, str]) -> bool:
-    if name in kinds or name == "text" or not fields.is_table or fields.form(name) != "words":
-        return kinds.get(name) == "category"
+    if name in kinds:
+        return kinds[name] == "category"
+    if not fields.is_table or name == "text" or is_numbered(name) or fields.form(name) != "words":
+        return False
     values = _values(fields, name)
     is_few = len(values) <= min(_FEW_CATEGORIES, len(fields[name]) / 2)
     return is_few and not any(" " in value for value in values)
@@ -195,17 +205,13 @@ def _values(fields: Fields, name: str) -> list[str]:
 
 
 def _plan(fields: Fields, name: str, names: tuple[str, ...], kinds: Mapping[str, str]) -> Plan:
-    kind, is_single = kinds.get(name), len(names) == 1
-    if kind == "text" or (is_single and kinds.get(names[0]) == "text"):
+    kind = kinds.get(name) or (kinds.get(names[0]) if len(names) == 1 else None)
+    if kind == "text" or (kind is None and _is_text(fields, names, kinds)):
         return Plan(Origin(names), is_text=True)
-    if is_single and kind != "category" and fields.form(names[0]) == "files":
+    if len(names) == 1 and kind != "category" and fields.form(names[0]) == "files":
         return Plan(Origin(names, suffixes=_suffixes(fields, names[0])))
-    # NAME.0, NAME.1, ... are numbers by their names, whatever is written in them.
-    unnumbered = [x for x in names if not x.rpartition(".")[2].isdigit() or x in kinds]
     categories = {
-        x: _values(fields, x)
-        for x in unnumbered
-        if kind == "category" or _is_category(fields, x, kinds)
+        x: _values(fields, x) for x in names if kind == "category" or _is_category(fields, x, kinds)
     }
     for field, values in categories.items():
         if not 1 <= len(values) <= MAX_CATEGORIES:
@@ -213,15 +219,16 @@ def _plan(fields: Fields, name: str, names: tuple[str, ...], kinds: Mapping[str,
                 f"{fields.place(field)} has {len(values)} different values, and a category takes "
                 f"1 to {MAX_CATEGORIES}: set data.kinds.{field} to text or ignore."
             )
-    is_text = kind is None and all(
-        fields.form(x) in ("words", "empty") and fields.is_words(x) for x in names
-    )
-    is_text &= len(unnumbered) == len(names) > len(categories)
-    if is_text or (names == ("text",) and kind is None and fields.is_words("text")):
-        is_text = fields.form(names[0]) != "lists"
-    if is_text:
-        return Plan(Origin(names), is_text=True)
     return Plan(Origin(names, categories=categories), lengths=_lengths(fields, names))
+
+
+def _is_text(fields: Fields, names: tuple[str, ...], kinds: Mapping[str, str]) -> bool:
+    if any(is_numbered(name) or not fields.is_words(name) for name in names):
+        return False
+    if names == ("text",):
+        return fields.form("text") not in ("lists", "files")
+    are_words = all(fields.form(name) in ("words", "empty") for name in names)
+    return are_words and not all(_is_category(fields, name, kinds) for name in names)
 
 
 def _suffixes(fields: Fields, name: str) -> tuple[str, ...]:

@@ -34,10 +34,14 @@ def read_splits(fields: Fields, names: list[str]) -> np.ndarray:
     return splits
 
 
-def read_labels(fields: Fields, names: list[str]) -> tuple[np.ndarray, tuple[str, ...]]:
+def read_labels(
+    fields: Fields, names: list[str], are_names: bool, is_training: bool
+) -> tuple[np.ndarray, tuple[str, ...]]:
     """The labels, and the names of their columns where there are several that have names."""
+    if are_names:
+        return read_names(fields, names), ()
     if len(names) == 1 and not names[0].startswith("label."):
-        return _one_field(fields, names[0]), ()
+        return _one_field(fields, names[0], is_training), ()
     short = {name: name.removeprefix("label.") for name in names}
     is_numbered = all(name.isdigit() for name in short.values())
     names = sorted(names, key=lambda name: int(short[name])) if is_numbered else names
@@ -46,7 +50,7 @@ def read_labels(fields: Fields, names: list[str]) -> tuple[np.ndarray, tuple[str
     return np.hstack(parts), tuple(short[name] for name in names) if has_names else ()
 
 
-def _one_field(fields: Fields, name: str) -> np.ndarray:
+def _one_field(fields: Fields, name: str, is_training: bool) -> np.ndarray:
     form = fields.form(name)
     if fields.is_words(name) and form != "lists":
         words = fields.words(name).tolist()
@@ -58,7 +62,14 @@ def _one_field(fields: Fields, name: str) -> np.ndarray:
         if all(map(_INTEGER.fullmatch, set(words))):
             return np.array([int(word) for word in words])
         if not any(re.search(r"\d[.,eE]|[.,]\d", word) for word in given):
-            # Whole numbers among words name classes, as in 1, 2, "other".
+            # A trained run checks its labels against its classes.
+            strays = cells.parse_numbers(fields.words(name))[1] if is_training else []
+            if strays:
+                raise UserError(
+                    f"{fields.place(name)} holds whole numbers, but not in "
+                    f"{fields.name_rows(strays, words)}: mend those rows, or, if all are names "
+                    "of classes, set data.kinds.label=category."
+                )
             return np.array([word if word in given else "" for word in words], object)
     labels = _matrix(fields, name)
     return labels[:, 0] if labels.shape[1] == 1 else labels

@@ -76,7 +76,8 @@ def _check_given(dataset: Dataset, side: np.ndarray) -> None:
         rows.sort(key=lambda row: dataset.ids[row])
         raise UserError(
             f"{dataset.source}: the same id is in more than one split, which would leak into the "
-            f"score, in {dataset.name_rows(rows, dataset.ids)}. Keep each id in one split."
+            f"score, in {dataset.name_rows(rows, dataset.ids)}. Keep each id in one split, "
+            "or, if the ids only restart in each, set data.kinds.id=ignore."
         )
     if dataset.groups is not None and (shared := _on_two_sides(dataset.groups, side)):
         logger.warning(

@@ -8,6 +8,7 @@ import numpy as np
 
 from fusion_jax.data.batching import Prepared
 from fusion_jax.data.dataset import Column, Dataset, Trained
+from fusion_jax.data.layout import is_numbered
 from fusion_jax.data.media.formats import MEDIA
 from fusion_jax.data.splits import Splits
 from fusion_jax.errors import listing
@@ -48,8 +49,8 @@ def log_modality(name: str, column: Column, prepared: Prepared) -> None:
     if origin.fields not in ((), (name,)) or origin.categories:
         kinds = {x: f"{x} ({len(values)} categories)" for x, values in origin.categories.items()}
         fields = [kinds.get(field, field) for field in origin.fields]
-        is_numbered = all(x.removeprefix(f"{name}.").isdigit() for x in fields)
-        shown = f"{fields[0]} to {fields[-1]}" if is_numbered else listing(fields, most=40)
+        is_range = all(is_numbered(field) and field.startswith(f"{name}.") for field in fields)
+        shown = f"{fields[0]} to {fields[-1]}" if is_range else listing(fields, most=40)
         findings.append(f"from {shown}")
     if prepared.is_sequence:
         unit = "words" if column.kind == "text" else "steps"

@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import re
 from typing import Any, ClassVar, Self
 
 import jax
@@ -108,4 +109,4 @@ def _plain_labels(dataset: Dataset) -> list[Any]:
 def _key(label: Any) -> str:
     """A class is the same however a file spells it: "Sad" and "sad", 1 and 1.0, True and 1."""
     word = " ".join(str(label).casefold().split())
-    return {"false": "0", "true": "1"}.get(word, word.removesuffix(".0"))
+    return {"false": "0", "true": "1"}.get(word, re.sub(r"^(-?\d+)\.0$", r"\1", word))

@@ -67,6 +67,7 @@ def test_the_fingerprint_follows_the_content():
         ({"x": [np.ones((2, 3)), np.ones((4, 3)), np.ones((2, 2))]}, "unusual shape in row 2"),
         ({"x": np.ones((2, 3, 1)), "x_length": [4, 0.5]}, r"row 0 \(4\), row 1 \(0.5\)"),
         ({"x": ONES, "id": ONES}, "id must hold one value a row"),
+        ({"x": [{"a": 1}]}, "holds a dict"),
         ({"text": [b"\xff"]}, "UTF-8"),
         ([1, 2], "give a path, a dict of arrays or a data frame"),
     ],

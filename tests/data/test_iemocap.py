@@ -79,24 +79,29 @@ def test_table_3_variants_read_sequences(release, variant):
 
 
 def test_lmf_has_the_weights_of_table_1_and_tfn_the_whole_product(pickled):
-    assert model_of("lmf", pickled).weights == 106_912
+    lmf = model_of("lmf", pickled)
+    meshes = [max(layer.in_features, layer.out_features) for layer in lmf.layers.values()]
+    assert (lmf.weights, sum(n * (n - 1) // 2 for n in meshes)) == (106_912, 86_802)
     assert model_of("tfn", pickled).layers["tensor/map"].in_features == 33 * 33 * 65
 
 
 @pytest.mark.parametrize(
-    ("variant", "text_layers"),
+    ("variant", "text_layers", "weights", "mzis"),
     [
-        ("tomfn_attention", [(300, 150)] * 6 + [(300, 64)]),
-        ("tomfn_lstm", [(300, 256), (64, 256), (64, 64)]),
+        ("tomfn_attention", [(300, 150)] * 6 + [(300, 64)], 1408, 1790),
+        ("tomfn_lstm", [(300, 256), (64, 256), (64, 64)], 984, 1238),
     ],
 )
-def test_tomfn_has_the_layers_of_the_paper_on_small_meshes(pickled, variant, text_layers):
+def test_tomfn_has_the_layers_of_the_paper_on_meshes_of_8(
+    pickled, variant, text_layers, weights, mzis
+):
     model = model_of(variant, pickled)
     expected = [(74, 32), (35, 32), *[(32, 32)] * 4, *text_layers, (32, 16), (32, 16), (64, 16)]
     layers = model.layers.values()
     assert sorted((x.in_features, x.out_features) for x in layers) == sorted(expected)
     assert {x.kind for x in layers} == {"photonic"}
-    assert max(model_cost(model).meshes_paper_rule) == 8
+    cost = model_cost(model)
+    assert (max(cost.meshes_paper_rule), model.weights, cost.mzis_paper_rule) == (8, weights, mzis)
 
 
 def test_lmf_trains_and_scores_each_emotion(pickled, tmp_path):

@@ -18,7 +18,7 @@ def labelled(folder, cells, header="label"):
         (["10", "2", "-1"], [-1, 2, 10], [2, 1, 0]),
         (["TRUE", "false"], [False, True], [1, 0]),
         (["01", "02"], ["01", "02"], [0, 1]),
-        (["1", "2", "other"], ["1", "2", "other"], [0, 1, 2]),
+        (["v1", "v1.0"], ["v1", "v1.0"], [0, 1]),
         (["none", "NA", "some"], ["NA", "none", "some"], [1, 0, 2]),
     ],
 )
@@ -32,6 +32,13 @@ def test_a_class_is_found_in_a_file_that_looks_like_another_type(tmp_path):
     task = task_of(labelled(tmp_path, ["true", "2", "maybe"]))
     for cell, number in (("TRUE", 2), ("2", 0), ("2.0", 0)):
         assert task.targets(labelled(tmp_path, [cell])).tolist() == [number]
+
+
+def test_a_word_among_whole_numbers_is_a_class_only_on_request(tmp_path):
+    path = write(tmp_path, "x,label\n1,1\n1,2\n1,other\n")
+    with pytest.raises(UserError, match=r"line 4 \(other\).*data\.kinds\.label=category"):
+        read(path)
+    assert task_of(read(path, kinds={"label": "category"})).classes == ["1", "2", "other"]
 
 
 def test_fractions_are_regression(tmp_path):
@@ -72,7 +79,7 @@ def test_several_names_in_a_cell_are_multi_label(tmp_path):
         (["0.5", "", "2"], "auto", "missing in line 3"),
         (["a", "a", "b"], "auto", "1 different values"),
         (["a;b", "a", "b;c"], "auto", r"label of line 4 \(c\)"),
-        (["1", "2", "high"], "regression", r"not a number in line 4 \(high\)"),
+        (["1", "low", "high"], "regression", r"not a number in line 3 \(low\), line 4"),
         (["0", "1", "2"], "multilabel", "more than 0 and 1 in line 4"),
     ],
 )

@@ -43,7 +43,7 @@ def test_flags_group_and_retype_columns(table):
     columns = read(table, columns=config.columns, kinds=config.kinds).modalities
     assert columns.keys() == {"face", "words", "sex"}
     assert columns["face"].rows[0].tolist() == [1, 2]
-    assert list(columns["words"].rows) == ["so good Hi", "so bad", "Oh no", "fine then Yes"]
+    assert list(columns["words"].rows) == ["Hi so good", "so bad", "Oh no", "Yes fine then"]
     assert list(columns["sex"].rows) == ["F", "m", "f", ""]
 
 
@@ -55,6 +55,11 @@ def test_a_wide_glob_leaves_the_label_out(tmp_path):
 def test_a_replaced_label_does_not_become_a_feature(tmp_path):
     dataset = read(write(tmp_path, "x,label,y\n1,0,a\n3,1,b\n"), columns={"label": ["y"]})
     assert list(dataset.modalities) == ["x"] and "label" in dataset.unused
+
+
+def test_a_copy_of_the_label_is_reported(tmp_path, caplog):
+    read(write(tmp_path, "code,sex,label\n" + "1,f,sad\n1,m,sad\n2,f,glad\n2,m,glad\n" * 2))
+    assert "code gives the label away" in caplog.text and "sex" not in caplog.text
 
 
 def test_codes_can_be_categories_and_the_length_of_text_is_a_feature(tmp_path):

@@ -51,6 +51,9 @@ FORMS = {
     "reversed": "\n".join(",".join(line.split(",")[::-1]) for line in CLEAN.splitlines()),
     "trailing commas": CLEAN.replace("\n", ",,\n"),
     "missing marker": CLEAN.replace("NA,,", "NA,#N/A,"),
+    "thousands": CLEAN.replace("1500.5", '"1,500.5"'),
+    "thousands with points": SEMICOLONS.replace("1500,5", "1.500,5"),
+    "thousands with spaces": SEMICOLONS.replace("1500,5", "1\xa0500,5"),
     "minus sign": CLEAN.replace("-", "−"),
 }
 

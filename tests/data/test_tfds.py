@@ -108,3 +108,15 @@ def test_without_tfds_the_extra_is_named(prepared, monkeypatch):
     monkeypatch.setitem(sys.modules, "tensorflow_datasets", None)
     with pytest.raises(UserError, match=r"pip install 'fusion_jax\[tfds\]'"):
         read(prepared)
+
+
+def test_an_image_must_be_ignored_by_name(prepared):
+    photo = tfds.features.FeaturesDict({"face": tfds.features.Image()}).to_json()
+
+    def with_photo(features):
+        features["featuresDict"]["features"] |= photo["content"]["features"]
+        return features
+
+    edit_json(prepared / "features.json", with_photo)
+    with pytest.raises(UserError, match=r"face is Image.*data\.kinds\.face=ignore"):
+        read(prepared)

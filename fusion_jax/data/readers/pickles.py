@@ -57,7 +57,7 @@ def pickle_fields(path: Path, config: DataConfig) -> Fields:
 
 def _by_split(content: Mapping[str, Any], source: str) -> dict[str, _Part]:
     parts = {
-        split: by_plain_name(part.items(), source)
+        split: by_plain_name((x for x in part.items() if x[1] is not None), source)
         for split, part in content.items()
         if split in SPLIT_NAMES and isinstance(part, dict)
     }

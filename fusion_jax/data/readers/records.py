@@ -53,6 +53,8 @@ def json_fields(path: Path) -> Fields:
 
 def frame_fields(frame: Any) -> Fields:
     """From a pandas or Polars data frame. Relative paths start from the working folder."""
+    if not len(frame):
+        raise UserError("The data frame holds no rows: give it one row an example.")
     # Duplicates come first: a frame gives a frame, not a column, for such a name.
     by_plain_name(((name, None) for name in frame.columns), "the data frame")
     columns = [(name, np.asarray(frame[name])) for name in frame.columns]
