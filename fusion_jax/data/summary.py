@@ -60,5 +60,5 @@ def log_modality(name: str, column: Column, prepared: Prepared) -> None:
     if column.kind != "text":
         blocks = column.blocks(np.flatnonzero(prepared.lengths))
         if missing := sum(np.count_nonzero(~np.isfinite(block)) for block in blocks):
-            findings.append(f"{missing} empty, NaN or infinite entries taken as missing")
+            findings.append(f"{missing} NaN or infinite entries or empty cells, taken as missing")
     logger.info("  %s: %s", name, "; ".join(findings))

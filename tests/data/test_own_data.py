@@ -63,7 +63,7 @@ def test_the_run_prints_what_it_read(trained):
         "not used: column 1 (a row index)",
         "text: text; up to 3 words",
         "from audio files; absent from 1 rows",
-        "features: vectors of width 3; from age, sex (2 categories); 1 empty, NaN or infinite",
+        "features: vectors of width 3; from age, sex (2 categories); 1 NaN or infinite",
     ):
         assert line in trained[2]
 
