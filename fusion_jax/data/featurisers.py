@@ -140,12 +140,13 @@ def fit_featurisers(
                 f"data.modalities names {name}, which {dataset.source} lacks: "
                 + suggest(name, columns)
             )
-    fit = {
-        "text": fit_text or (lambda column: Vocabulary.fit(column, rows, config)),
-        "image": lambda column: Pixels.fit(column, config.media),
-    }
-    scale = functools.partial(Scaler.fit, rows=rows)
-    return {name: fit.get(columns[name].kind, scale)(columns[name]) for name in names}
+
+    def fit(column: Column) -> Featuriser:
+        if column.kind == "text":
+            return fit_text(column) if fit_text else Vocabulary.fit(column, rows, config)
+        return Pixels.fit(column, config.media) if column.kind == "image" else Scaler.fit(column, rows)
+
+    return {name: fit(columns[name]) for name in names}
 
 
 def prepare_inputs(dataset: Dataset, featurisers: Mapping[str, Featuriser]) -> dict[str, Prepared]:

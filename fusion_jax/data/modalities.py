@@ -104,7 +104,7 @@ def _from_numbers(
 
 def _sequences(fields: Fields, name: str, rows: list[np.ndarray], lengths: str | None) -> Column:
     if lengths is None:
-        cut = [_without_padding(row) for row in rows]
+        cut = [without_padding(row) for row in rows]
         if padded := sum(len(row) > len(kept) for row, kept in zip(rows, cut, strict=True)):
             fields.remarks.append(
                 f"{name}: steps of zeros or NaN at either end are padding, in {padded} rows"
@@ -123,7 +123,7 @@ def _sequences(fields: Fields, name: str, rows: list[np.ndarray], lengths: str |
     return Column("sequence", cut, rows[0].shape[1])
 
 
-def _without_padding(sequence: np.ndarray) -> np.ndarray:
+def without_padding(sequence: np.ndarray) -> np.ndarray:
     """With no lengths given, steps at either end that are all zero or missing are padding."""
     used = np.flatnonzero((np.isfinite(sequence) & (sequence != 0)).any(axis=1))
     return sequence[used[0] : used[-1] + 1] if used.size else sequence[:0]

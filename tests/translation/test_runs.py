@@ -119,7 +119,7 @@ def test_a_text_file_gives_a_line_for_each_line(text_run, tmp_path, capsys):
 def test_a_translation_that_never_ends_is_reported(text_run, caplog, monkeypatch):
     monkeypatch.setattr(logging.getLogger("fusion_jax"), "propagate", True)
     text_run.fitted.task.predict(np.array([[5, 2, 0], [5, 5, 5], [0, 0, 0]]))
-    assert "Translation 2 did not end" in caplog.text
+    assert "Translation 2: stopped at the length limit" in caplog.text
 
 
 def test_a_model_of_moses_tokens_takes_and_gives_ordinary_sentences(tmp_path):

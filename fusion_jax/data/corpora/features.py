@@ -9,6 +9,7 @@ import numpy as np
 from fusion_jax.data.corpora.lines import check_aligned
 from fusion_jax.data.corpora.parts import Part
 from fusion_jax.data.dataset import Column
+from fusion_jax.data.modalities import without_padding
 from fusion_jax.errors import UserError, listing
 
 _ABSENT = -1
@@ -127,7 +128,4 @@ class _Sequences(_Joined):
         if which == _ABSENT:
             return np.zeros((0, self._width), np.float32)
         with np.errstate(over="ignore"):
-            steps = self._arrays[which][position].astype(np.float32)
-        # Steps at either end that are all zero or missing are padding, as in any other array.
-        used = np.flatnonzero((np.isfinite(steps) & (steps != 0)).any(axis=1))
-        return steps[used[0] : used[-1] + 1] if used.size else steps[:0]
+            return without_padding(self._arrays[which][position].astype(np.float32))

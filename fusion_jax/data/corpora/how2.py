@@ -63,7 +63,7 @@ def read_how2(config: DataConfig) -> Dataset:
             files = [open_features(folder / f"{x.name}.npy", x, name) for x in splits]
             features[name] = join_features(files, splits)
     return dataclasses.replace(
-        join_parts(root, splits, features, wanted),
+        join_parts(root, splits, features, (TEXT, *FEATURE_FOLDERS), wanted),
         ids=np.array([key for split in splits for key in split.videos], object),
         groups=np.array([video for split in splits for video in split.videos.values()], object),
         notes=tuple(notes),

@@ -41,7 +41,7 @@ def read_multi30k(config: DataConfig) -> Dataset:
         else:
             wanted.remove(IMAGE)
             notes = ["No images were found, so this is text alone."]
-    dataset = join_parts("Multi30K", parts, features, wanted, kept)
+    dataset = join_parts("Multi30K", parts, features, (TEXT, IMAGE), wanted, kept)
     return dataclasses.replace(dataset, notes=tuple(notes), is_tokenised=True)
 
 

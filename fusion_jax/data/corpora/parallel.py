@@ -64,7 +64,8 @@ def read_parallel(config: DataConfig) -> Dataset:
             for part, file in zip(parts, found, strict=True)
             if file is None
         ]
-    return dataclasses.replace(join_parts(folder, parts, columns, wanted), notes=tuple(notes))
+    dataset = join_parts(folder, parts, columns, (TEXT, *offered), wanted)
+    return dataclasses.replace(dataset, notes=tuple(notes))
 
 
 def _read_part(texts: Sequence[Named], split: str, sides: tuple[str, str]) -> Part | None:

@@ -6,14 +6,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from fusion_jax.config.corpus import CorpusConfig
+from fusion_jax.data.marks import SPLIT_NAMES
 from fusion_jax.errors import UserError, listing
 
 SPLITS = ("train", "valid", "test")
-_SPLIT_OF_WORD = {
-    **dict.fromkeys(("train", "training"), "train"),
-    **dict.fromkeys(("valid", "val", "dev", "validation"), "valid"),
-    **dict.fromkeys(("test", "testing"), "test"),
-}
 # What toolkits call the two sides where the files do not name their languages.
 _SIDES = (("src", "tgt"), ("src", "trg"), ("source", "target"))
 _ENDING = re.compile(r"(\.npy|\.npz|(\.txt|\.list)?(\.gz)?)$")
@@ -57,5 +53,5 @@ def _parse(path: Path) -> Named:
     name, ending = _ENDING.split(path.name.lower(), maxsplit=1)[:2]
     stem, _, content = name.rpartition(".") if "." in name else name.partition("_")
     words = re.findall(r"[a-z]+", stem)
-    split = next((_SPLIT_OF_WORD[word] for word in words if word in _SPLIT_OF_WORD), None)
+    split = next((SPLIT_NAMES[word] for word in words if word in SPLIT_NAMES), None)
     return Named(path, stem, content, ending, split)

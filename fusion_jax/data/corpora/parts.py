@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from fusion_jax.config import DataConfig
-from fusion_jax.data.arrays import plain_name
+from fusion_jax.data.fields import plain_name
 from fusion_jax.data.dataset import Column, Dataset
 from fusion_jax.errors import UserError, suggest
 
@@ -61,6 +61,7 @@ def join_parts(
     source: object,
     parts: Sequence[Part],
     features: Mapping[str, Column],
+    offered: Sequence[str],
     wanted: Sequence[str],
     kept: np.ndarray | None = None,
 ) -> Dataset:
@@ -76,4 +77,5 @@ def join_parts(
         modalities={name: columns[name] for name in wanted},
         labels=joined(line for part in parts for line in part.targets),
         splits=joined(part.split for part in parts for _ in range(len(part))),
+        unused={name: "not in data.modalities" for name in offered if name not in wanted},
     )

@@ -35,7 +35,9 @@ class ImageExtractor:
         self._layer = config.image_layer
         self._weights = Path(config.image_weights).expanduser() if config.image_weights else None
         try:
-            weights = file_digest(self._weights) if self._weights else vgg.REVISION
+            # A run that fine-tunes holds its own weights.
+            path = None if config.tune_images else self._weights
+            weights = file_digest(path) if path else vgg.REVISION
         except OSError as error:
             raise UserError(
                 f"data.media.image_weights: {self._weights} cannot be read ({error.strerror}): "

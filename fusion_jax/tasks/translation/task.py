@@ -149,7 +149,7 @@ class Translation(Task):
         unfinished = (outputs != PADDING).any(axis=1) & ~(outputs == END).any(axis=1)
         if unfinished.any():
             logger.warning(
-                "Translation %s did not end, and was stopped at the length limit.",
+                "Translation %s: stopped at the length limit, with no end.",
                 listing(np.flatnonzero(unfinished) + 1),
             )
         sentences = self._vocabulary.decode(outputs)
