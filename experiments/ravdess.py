@@ -1,5 +1,7 @@
 """Eight emotions from voice and face on RAVDESS, with held-out actors."""
 
+from typing import Any
+
 from fusion_jax.config import Config, EncoderConfig, FusionConfig, TaskConfig, TrainConfig
 from fusion_jax.fusion import METHODS
 
@@ -11,4 +13,15 @@ CONFIG = Config(
     train=TrainConfig(epochs=60, batch_size=64, weight_decay=0.5, select="last"),
 )
 
-VARIANTS = {method: {"fusion.method": method} for method in METHODS}
+_LOW_RANK = {"fusion.method": "low_rank", "fusion.direct": True}
+
+VARIANTS: dict[str, dict[str, Any]] = {
+    **{method: {"fusion.method": method} for method in METHODS},
+    "low_rank": _LOW_RANK,
+    "learned_ranks": {
+        **_LOW_RANK,
+        "substrate": {"kind": "tensor_train", "rank": 6},
+        "train.epochs": 20,
+        "stages": {"ranks": {"train.rank_prior": 0.1, "train.epochs": 60}},
+    },
+}

@@ -17,6 +17,7 @@ from fusion_jax.data import readers
 from fusion_jax.data.batching import Examples
 from fusion_jax.data.dataset import Dataset
 from fusion_jax.data.featurisers import prepare_inputs
+from fusion_jax.data.fields import plain_name
 from fusion_jax.data.splits import split_rows
 from fusion_jax.data.summary import log_reading
 from fusion_jax.errors import UserError, listing
@@ -131,12 +132,9 @@ def _prepare(config: Config, dataset: Dataset, fingerprint: str, earlier: Run | 
     kind = type(earlier.fitted.task) if earlier else choose_task(dataset, config.task)
     dataset = earlier.fitted.task.adapt(dataset) if earlier else dataset
     splits = split_rows(dataset, config.data, kind.strata(dataset))
-    seen = np.union1d(splits.train, splits.valid)
     if earlier:
-        _check_follows(config, earlier, dataset, fingerprint, splits.test)
+        _check_follows(config, earlier)
         task, featurisers = earlier.fitted.task, earlier.fitted.featurisers
-        if earlier.fitted.fingerprint == fingerprint:
-            seen = np.union1d(seen, earlier.fitted.seen_rows)
     else:
         task = kind.fit(dataset, splits.train, config.data)
         featurisers = kind.fit_featurisers(dataset, splits.train, config.data)
@@ -155,21 +153,28 @@ def _prepare(config: Config, dataset: Dataset, fingerprint: str, earlier: Run | 
         describe_input(name, featurisers[name], column.lengths[splits.train])
         for name, column in inputs.items()
     )
+    seen = dataset.row_digests(np.union1d(splits.train, splits.valid), featurisers)
+    if earlier:
+        _check_unseen(earlier, dataset, splits.test)
+        seen = np.union1d(seen, earlier.fitted.seen_rows)
     fitted = Fitted(featurisers, described, task, fingerprint, seen)
     return Material(fitted, Examples(inputs, task.prepare(dataset)), targets, splits)
 
 
-def _check_follows(
-    config: Config, earlier: Run, dataset: Dataset, fingerprint: str, test: np.ndarray
-) -> None:
+def _check_unseen(earlier: Run, dataset: Dataset, test: np.ndarray) -> None:
+    fitted = earlier.fitted
+    leaked = test[np.isin(dataset.row_digests(test, fitted.featurisers), fitted.seen_rows)]
+    if leaked.size:
+        raise UserError(
+            f"The run in {earlier.workdir} learned from {leaked.size} rows of {dataset.source} "
+            "that are now test rows: use its data.fold and data.split_seed."
+        )
+
+
+def _check_follows(config: Config, earlier: Run) -> None:
     """Refuse what a model that starts from `earlier` cannot honour."""
     fitted, place = earlier.fitted, f"The run in {earlier.workdir}"
-    if fitted.fingerprint == fingerprint and np.isin(test, fitted.seen_rows).any():
-        raise UserError(
-            f"{place} learned from rows of {dataset.source} that are now test rows: "
-            "use its data.fold and data.split_seed."
-        )
-    asked = {name.strip().lower() for name in config.data.modalities}
+    asked = {plain_name(name) for name in config.data.modalities}
     if asked and asked != fitted.featurisers.keys():
         raise UserError(f"{place} uses {listing(fitted.featurisers)}: match data.modalities to it.")
     if config.task.kind not in ("auto", fitted.task.kind):
@@ -185,14 +190,16 @@ def _score(
 ) -> None:
     """`results.json` comes last: it marks the run as finished."""
     task, splits = trained.model.task, material.splits
-    results: dict[str, Any] = {"task": task.kind, "weights": trained.model.weights}
+    results: dict[str, Any] = {
+        "task": task.kind,
+        "labels": task.label_names,
+        "weights": trained.model.weights,
+    }
     for name, rows in (("valid", splits.valid), ("test", splits.test)):
         outputs = finite_outputs(trained, material.examples, rows, dataset)
         results[name] = task.metrics(outputs, material.targets[rows])
-    labels = dataset.labels[rows] if dataset.labels is not None else np.array([])
-    if labels.ndim > 1:
-        labels = np.array([";".join(map(str, row)) for row in labels.tolist()])
-    columns = {"id": dataset.ids[rows], **task.predict(outputs), "label": labels}
+    truth = task.name_targets(material.targets[rows])
+    columns = {"id": dataset.ids[rows], **task.predict(outputs), "label": truth}
     write_predictions(folder / "test_predictions.csv", columns)
     results["rows"] = {name: len(rows) for name, rows in splits._asdict().items()}
     write_json(folder / "results.json", results | {"stages": stages, "notes": dataset.notes})

@@ -129,8 +129,9 @@ def _record_at(path: list[str]) -> Any:
 
 
 def _assign(fields: dict[str, Any], name: str, value: Any) -> None:
-    # Below a stage's name, the rest of the dotted name is one key.
-    *sections, last = path = name.split(".", 2 if name.startswith("stages.") else -1)
+    # In these tables a key may have dots of its own.
+    is_open = name.startswith(("stages.", "data.kinds.", "data.columns."))
+    *sections, last = path = name.split(".", 2 if is_open else -1)
     for depth, section in enumerate(sections):
         if depth == 0 and section not in fields:
             raise _no_such_field([section])

@@ -134,6 +134,24 @@ class Dataset:
                     digest.update(np.ascontiguousarray(block).tobytes())
         return digest.hexdigest()
 
+    def row_digests(self, rows: np.ndarray, modalities: Iterable[str]) -> np.ndarray:
+        """A number by which each row is known again, in this data set or in one that holds it too.
+
+        An id alone would not do: by default it is only the row's position.
+        """
+        columns = [self.modalities[name] for name in sorted(modalities)]
+        # Features of files may differ in their last bits between machines.
+        columns = [column for column in columns if column.digest is None]
+        digests = np.empty(len(rows), np.uint64)
+        for at, row in enumerate(rows):
+            label = None if self.labels is None else np.asarray(self.labels[row]).tolist()
+            digest = hashlib.blake2b(repr((str(self.ids[row]), label)).encode(), digest_size=8)
+            for column in columns:
+                value = column.rows[row]
+                digest.update(value.encode() if isinstance(value, str) else value[:8].tobytes())
+            digests[at] = int.from_bytes(digest.digest())
+        return digests
+
 
 def name_rows(names: Sequence[str] | None, rows: Iterable[int], values: Rows | None = None) -> str:
     """These rows for a message, each with its entry of `values`."""

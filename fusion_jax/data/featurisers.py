@@ -144,7 +144,9 @@ def fit_featurisers(
     def fit(column: Column) -> Featuriser:
         if column.kind == "text":
             return fit_text(column) if fit_text else Vocabulary.fit(column, rows, config)
-        return Pixels.fit(column, config.media) if column.kind == "image" else Scaler.fit(column, rows)
+        return (
+            Pixels.fit(column, config.media) if column.kind == "image" else Scaler.fit(column, rows)
+        )
 
     return {name: fit(columns[name]) for name in names}
 

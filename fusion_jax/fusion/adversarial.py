@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import optax
 
 from fusion_jax.config import FusionConfig, TrainConfig
+from fusion_jax.data.fields import plain_name
 from fusion_jax.errors import UserError, suggest
 from fusion_jax.fusion import discriminator as game
 from fusion_jax.fusion.base import Fused, Fusion, Latents, Present, presence, zero_absent
@@ -55,7 +56,7 @@ class AdversarialFusion(Fusion):
         self, latents: Latents, present: Present, substrate: Substrate, noise: Noise
     ) -> Fused:
         config = self.config
-        target = (config.target or next(iter(latents))).strip().lower()
+        target = plain_name(config.target) if config.target else next(iter(latents))
         if target not in latents:
             raise UserError(f"fusion.target is {target}: {suggest(target, latents)}")
         rest = {name: z for name, z in latents.items() if name != target}

@@ -112,6 +112,15 @@ class Task(abc.ABC):
     def target_steps(self) -> float:
         return 1.0
 
+    @property
+    def label_names(self) -> list[Any]:
+        """What the entries of a metric's lists stand for, such as a confusion matrix's rows."""
+        return []
+
+    def name_targets(self, targets: np.ndarray) -> np.ndarray:
+        """The truth, written as `prediction` is."""
+        return targets
+
     def adapt(self, dataset: Dataset) -> Dataset:
         """New data, in the form that the training data had."""
         return dataset

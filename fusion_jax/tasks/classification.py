@@ -51,6 +51,13 @@ class Classification(Task):
     def outputs(self) -> int:
         return len(self.classes)
 
+    @property
+    def label_names(self) -> list[Any]:
+        return self.classes
+
+    def name_targets(self, targets: np.ndarray) -> np.ndarray:
+        return np.array(self.classes)[targets]
+
     def describe(self) -> str:
         return f"classification into {listing(self.classes, most=12)}"
 
@@ -81,7 +88,7 @@ class Classification(Task):
         odds = np.exp(outputs - outputs.max(axis=1, keepdims=True))
         probabilities = odds / odds.sum(axis=1, keepdims=True)
         columns = {f"p_{name}": p for name, p in zip(self.classes, probabilities.T, strict=True)}
-        return {"prediction": np.array(self.classes)[outputs.argmax(axis=1)], **columns}
+        return {"prediction": self.name_targets(outputs.argmax(axis=1)), **columns}
 
     def metrics(self, outputs: np.ndarray, targets: np.ndarray) -> Metrics:
         return class_metrics(targets, outputs.argmax(axis=1), self.outputs)

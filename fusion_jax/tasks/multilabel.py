@@ -69,11 +69,17 @@ class Multilabel(Task):
     def imitation_loss(self, outputs: jax.Array, teacher: jax.Array) -> jax.Array:
         return optax.sigmoid_binary_cross_entropy(outputs, jax.nn.sigmoid(teacher)).mean(axis=-1)
 
+    @property
+    def label_names(self) -> list[str]:
+        return self.names
+
+    def name_targets(self, targets: np.ndarray) -> np.ndarray:
+        return np.array([SEPARATOR.join(np.array(self.names)[row > 0]) for row in targets])
+
     def predict(self, outputs: np.ndarray) -> dict[str, np.ndarray]:
-        names = np.array(self.names)
         probabilities = np.exp(-np.logaddexp(0, -outputs))
         return {
-            "prediction": np.array([SEPARATOR.join(names[row > 0]) for row in outputs]),
+            "prediction": self.name_targets(outputs),
             **{f"p_{name}": p for name, p in zip(self.names, probabilities.T, strict=True)},
         }
 

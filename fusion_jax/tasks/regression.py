@@ -69,11 +69,13 @@ class Regression(Task):
 
     def predict(self, outputs: np.ndarray) -> dict[str, np.ndarray]:
         values = self._in_label_units(outputs)
-        if self.outputs == 1:
-            return {"prediction": values[:, 0]}
-        joined = np.array([";".join(map(str, row)) for row in values.tolist()])
         each = {f"prediction.{name}": x for name, x in zip(self._columns, values.T, strict=True)}
-        return {"prediction": joined, **each}
+        return {"prediction": self.name_targets(values), **(each if self.outputs > 1 else {})}
+
+    def name_targets(self, targets: np.ndarray) -> np.ndarray:
+        if self.outputs == 1:
+            return targets[:, 0]
+        return np.array([";".join(map(str, row)) for row in targets.tolist()])
 
     def metrics(self, outputs: np.ndarray, targets: np.ndarray) -> Metrics:
         values = self._in_label_units(outputs)

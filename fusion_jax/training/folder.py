@@ -40,7 +40,7 @@ class Fitted:
     inputs: tuple[Input, ...]
     task: Task
     fingerprint: str
-    # The rows of that data which shaped the weights, in this run or in those it started from.
+    # Digests of the rows that shaped the weights, in this run or in those it started from.
     seen_rows: np.ndarray
 
 

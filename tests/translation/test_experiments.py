@@ -40,7 +40,9 @@ def test_how2_has_every_row_of_the_papers_table():
 @pytest.mark.parametrize("variant", ["speech", "adversarial_svt_attention"])
 def test_how2_trains_from_its_own_layout(tmp_path, variant):
     corpus_files.write_how2(tmp_path / "how2")
-    run = fusion_jax.train(f"how2:{variant}", tmp_path / "run", data=tmp_path / "how2", changes=SMALL)
+    run = fusion_jax.train(
+        f"how2:{variant}", tmp_path / "run", data=tmp_path / "how2", changes=SMALL
+    )
     assert run.history[2]["train"]["task"] < run.history[1]["train"]["task"]
     (tmp_path / "how2").rename(tmp_path / "moved")
     assert run.evaluate(tmp_path / "moved", "test") == run.results["test"]
@@ -56,7 +58,9 @@ def test_vgg_is_fine_tuned_end_to_end_and_travels_with_the_run(tmp_path):
     root, rng = corpus_files.write_multi30k(tmp_path / "data"), np.random.default_rng(0)
     (root / "images").mkdir()
     for name in ("train1", "train2", "val1"):
-        Image.fromarray(rng.integers(256, size=(4, 4, 3), dtype=np.uint8)).save(root / f"images/{name}.jpg")
+        Image.fromarray(rng.integers(256, size=(4, 4, 3), dtype=np.uint8)).save(
+            root / f"images/{name}.jpg"
+        )
     save_tiny_vgg(tmp_path / "vgg.safetensors")
     changes = {
         "data.media.image_weights": tmp_path / "vgg.safetensors",

@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 
 from fusion_jax.config import DataConfig
-from fusion_jax.data.fields import plain_name
 from fusion_jax.data.dataset import Column, Dataset
+from fusion_jax.data.fields import plain_name
 from fusion_jax.errors import UserError, suggest
 
 TEXT = "text"

@@ -15,8 +15,10 @@ from fusion_jax.substrates import Substrate
 from fusion_jax.tasks.base import Context, Memory
 from fusion_jax.tasks.translation.search import beam_search
 
-import os
-_SHARPNESS = float(os.environ.get('SH',1))
+# LSTM states are small, so attention scaled as in a transformer is slow to find its word.
+_SHARPNESS = 4.0
+# At full size the fused vector drowns the embeddings, and the first epochs go to muting it.
+_FUSED_SCALE = 0.15
 
 
 class Decoder(nn.Module):
@@ -39,8 +41,9 @@ class Decoder(nn.Module):
         embedding = self.param("embedding", init_embedding, (self.words, width))
         bias = self.param("bias", nn.initializers.zeros, (self.words,))
         scale = self.param("scale", nn.initializers.ones, (width,))
-        start = jnp.tanh(substrate.linear("decoder/start", context.fused, width))
-        steer = substrate.linear("decoder/steer", context.fused, width)[:, None]
+        fused = _FUSED_SCALE * context.fused
+        start = jnp.tanh(substrate.linear("decoder/start", fused, width))
+        steer = substrate.linear("decoder/steer", fused, width)[:, None]
         memory = self._memory(context, substrate)
 
         def dropout(name: str, x: jax.Array) -> jax.Array:
@@ -58,7 +61,9 @@ class Decoder(nn.Module):
             x = hidden + steer
             if memory:
                 query = substrate.linear("decoder/query", hidden, width, bias=None, step=step)
-                read = sequences.attend(_SHARPNESS * query, memory.states, memory.states, memory.mask, heads=1)
+                read = sequences.attend(
+                    _SHARPNESS * query, memory.states, memory.states, memory.mask, heads=1
+                )
                 x = jnp.concatenate([x, read], axis=-1)
             x = substrate.linear("decoder/output_0", dropout("read", x), width, step=step)
             inner = substrate.linear("decoder/output_1", x, config.inner_width, step=step)

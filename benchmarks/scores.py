@@ -1,0 +1,206 @@
+"""Trains the runs behind docs/results.md, and prints its tables.
+
+    python benchmarks/scores.py ravdess --data RAVDESS_FOLDER
+    python benchmarks/scores.py mosi --data features.npz --word-vectors glove.txt
+
+Each run is an ordinary run folder under --out, so a second call resumes, or only prints.
+"""
+
+import argparse
+import dataclasses
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import fusion_jax
+from fusion_jax import Run
+from fusion_jax.data import moses
+from fusion_jax.data.corpora.lines import read_lines
+from fusion_jax.files import read_json
+from fusion_jax.fusion import METHODS
+from fusion_jax.models.hardware import model_cost, plan_photonic
+from fusion_jax.tasks.translation.metrics import bleu
+
+# For each seed, its run on each fold.
+Runs = list[list[Run]]
+# A row's name, its runs, and what to take from each run.
+Row = tuple[str, Runs, Callable[[Run], dict[str, float]]]
+
+PHOTONIC = {"substrate.kind": "photonic"}
+TRANSLATORS = ("text", "concat", "transfusion", "adversarial")
+
+
+@dataclasses.dataclass(frozen=True)
+class Lab:
+    out: Path
+    paths: dict[str, Any]
+    seeds: Sequence[int] | None
+    only: str
+
+    def runs(
+        self, config: str, changes: Mapping[str, Any] | None = None, seeds: int = 3, folds: int = 0
+    ) -> Runs:
+        name = re.sub(r"[^\w.]+", "_", f"{config} {changes or ''}").strip("_")
+        parts = [{"data.fold": fold} for fold in range(folds)] or [{}]
+        return [
+            [
+                fusion_jax.train(
+                    config,
+                    self.out / name / f"seed{seed}_{number}",
+                    changes={**self.paths, **(changes or {}), **part, "seed": seed},
+                )
+                for number, part in enumerate(parts)
+            ]
+            for seed in (self.seeds or range(seeds))
+            if re.search(self.only, name)
+        ]
+
+
+def scores(run: Run, *metrics: str) -> dict[str, float]:
+    results = run.results
+    found = {f"{x} {name}": results[x][name] for name in metrics for x in ("valid", "test")}
+    return {"weights": results["weights"], **found}
+
+
+def accuracy(run: Run) -> dict[str, float]:
+    return scores(run, "accuracy")
+
+
+def ravdess(lab: Lab) -> Iterator[Row]:
+    for name in ("voice", "face"):
+        yield name, lab.runs("ravdess", {"data.modalities": [name]}, folds=5), accuracy
+    for method in METHODS:
+        yield method, lab.runs(f"ravdess:{method}", folds=5), accuracy
+    yield "low_rank, photonic", lab.runs("ravdess:low_rank", PHOTONIC, folds=5), accuracy
+
+
+def ranks(lab: Lab) -> Iterator[Row]:
+    for rank in (2, 3, 4):
+        changes = {"substrate.kind": "tensor_train", "substrate.rank": rank}
+        yield f"rank {rank}", lab.runs("ravdess:low_rank", changes, folds=5), accuracy
+    yield "learned", lab.runs("ravdess:learned_ranks", folds=5), accuracy
+
+
+def on_chips(preset: str, chips: int = 100, tune: bool = False) -> Callable[[Run], dict]:
+    def measure(run: Run) -> dict[str, float]:
+        folder = run.workdir / f"chip_{preset}_{chips}"
+        if not (folder / "chip.json").exists():
+            fusion_jax.study_chip(run, preset, chips=chips, tune=tune, sweeps=False, output=folder)
+        found = read_json(folder / "chip.json")["scores"]
+        remedies = [name for name in ("uncorrected", "corrected", "tuned") if name in found]
+        each = {f"{name} {key}": found[name][key] for name in remedies for key in ("mean", "yield")}
+        return {"ideal": found["ideal"], **each}
+
+    return measure
+
+
+def chips(lab: Lab) -> Iterator[Row]:
+    for preset in ("typical", "harsh"):
+        for name, changes in (("ideal", {}), (preset, {"train.chip": preset})):
+            runs = lab.runs("ravdess:low_rank", PHOTONIC | changes, folds=5)
+            yield f"{preset}, trained on {name}", runs, on_chips(preset)
+
+
+def tuning(lab: Lab) -> Iterator[Row]:
+    """Tuning takes a second a chip, so one seed's five folds get 20 chips each."""
+    runs = lab.runs("ravdess:low_rank", PHOTONIC, seeds=1, folds=5)
+    yield "harsh", runs, on_chips("harsh", chips=20, tune=True)
+
+
+def mosi(lab: Lab) -> Iterator[Row]:
+    def measure(run: Run) -> dict[str, float]:
+        cost = vars(model_cost(plan_photonic(run.model)))
+        shown = ("mzis_paper_rule", "mzis", "stages", "energy_per_example_nj")
+        return scores(run, "acc2_nonzero", "mae") | {name: cost[name] for name in shown}
+
+    given_wiring = {"substrate.layers.text/input.learn_wiring": False}
+    yield "lmf", lab.runs("mosi:lmf", seeds=5), measure
+    yield "lmf, text alone", lab.runs("mosi:lmf", {"data.modalities": ["text"]}, 5), measure
+    yield "tomfn", lab.runs("mosi:tomfn", seeds=5), measure
+    yield "tomfn, given wiring", lab.runs("mosi:tomfn", given_wiring, 5), measure
+
+
+def multi30k(lab: Lab) -> Iterator[Row]:
+    def measure(run: Run) -> dict[str, float]:
+        found = scores(run, "bleu", "chrf", "meteor_stem")
+        found["minutes"] = run.results["stages"]["final"]["seconds"] / 60
+        if run.config.data.modalities == ("text",):
+            found["test bleu, from raw sentences"] = bleu_from_raw_sentences(run)
+        return found
+
+    for name in TRANSLATORS:
+        yield name, lab.runs(f"multi30k:{name}", seeds=1), measure
+
+
+def bleu_from_raw_sentences(run: Run) -> float:
+    raw = Path(str(run.config.data.path)) / "data/task1/raw/test_2016_flickr.en.gz"
+    translations = run.predict({"text": read_lines(raw)})["prediction"]
+    dataset = run.read()
+    references = run.fitted.task.targets(dataset)[run.rows(dataset, "test")]
+    return bleu(list(references), moses.to_tokens(translations, "fr"), "fr", tokenised=True)
+
+
+def masked(lab: Lab) -> Iterator[Row]:
+    def measure(run: Run) -> dict[str, float]:
+        splits = ("valid", "test") if "image" in run.config.data.modalities else ()
+        return scores(run, "bleu") | {f"{x}, wrong images": wrong_images(run, x) for x in splits}
+
+    for name in TRANSLATORS:
+        yield name, lab.runs(f"multi30k:masked_{name}"), measure
+    for kind in ("tensor_train", "photonic"):
+        changes = {"substrate.layers.transfusion/map.kind": kind}
+        yield f"transfusion, {kind}", lab.runs("multi30k:masked_transfusion", changes, 1), measure
+
+
+def wrong_images(run: Run, split: str) -> float:
+    """BLEU when each line gets the image of the line half the split away."""
+    dataset = run.read()
+    rows, image = run.rows(dataset, split), dataset.modalities["image"]
+    features = np.array(image.rows[:])
+    features[rows] = features[np.roll(rows, len(rows) // 2)]
+    swapped = {**dataset.modalities, "image": dataclasses.replace(image, rows=features)}
+    return run.evaluate(dataclasses.replace(dataset, modalities=swapped), split)["bleu"]
+
+
+def summarise(runs: Runs, measure: Callable[[Run], dict[str, float]]) -> dict[str, str]:
+    """The mean over folds, and then its mean ± standard deviation over seeds."""
+    found = [[measure(run) for run in folds] for folds in runs]
+    cells = {}
+    for key, first in found[0][0].items():
+        each = [np.mean([fold[key] for fold in folds]) for folds in found]
+        digits = 0 if isinstance(first, int) else 3 if key.endswith("mae") else 1
+        spread = f" ± {np.std(each, ddof=1):.{digits}f}" if np.ptp(each) else ""
+        cells[key] = f"{np.mean(each):,.{digits}f}{spread}"
+    return cells
+
+
+def markdown(rows: Iterable[Row]) -> str:
+    cells = {name: summarise(runs, measure) for name, runs, measure in rows if runs}
+    columns = list(dict.fromkeys(key for row in cells.values() for key in row))
+    lines = [["", *columns], ["---"] * (len(columns) + 1)]
+    lines += [[name, *(row.get(key, "") for key in columns)] for name, row in cells.items()]
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
+def main() -> None:
+    tables = {x.__name__: x for x in (ravdess, ranks, chips, tuning, mosi, multi30k, masked)}
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
+    parser.add_argument("table", choices=tables)
+    parser.add_argument("--data", required=True, type=Path)
+    parser.add_argument("--word-vectors")
+    parser.add_argument("--out", type=Path, default=Path("runs/scores"))
+    parser.add_argument("--seeds", type=int, nargs="+", help="in place of the table's own")
+    parser.add_argument("--only", default="", help="a pattern for the run folders' names")
+    flags = parser.parse_args()
+    paths = {"data.path": flags.data, "data.word_vectors": flags.word_vectors}
+    lab = Lab(flags.out / flags.data.name, paths, flags.seeds, flags.only)
+    print(markdown(tables[flags.table](lab)))
+
+
+if __name__ == "__main__":
+    main()
