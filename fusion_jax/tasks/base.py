@@ -23,7 +23,7 @@ Metrics = dict[str, Any]
 
 
 class Memory(NamedTuple):
-    """A sequence, step by step: what entered its encoder, what came out, and which steps are real."""
+    """A sequence, step by step: what entered its encoder, what came out, and what is real."""
 
     inputs: jax.Array
     states: jax.Array

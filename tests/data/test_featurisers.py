@@ -12,7 +12,6 @@ from sklearn.preprocessing import StandardScaler
 
 from fusion_jax import UserError
 from fusion_jax.config import DataConfig
-from fusion_jax.data import featurisers as featurising
 from fusion_jax.data import saving
 from fusion_jax.data.featurisers import MAX_STEPS, UNKNOWN, fit_featurisers, prepare_inputs
 from fusion_jax.data.text import read_word_vectors, tokenise
