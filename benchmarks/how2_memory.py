@@ -1,7 +1,7 @@
 """Peak memory of a short How2 run, with one hour and with ten hours of generated speech.
 
 On Linux, from the repository's root:
-`PYTHONPATH=.:tests python tests/data/corpora/benchmark.py`
+`PYTHONPATH=.:tests python benchmarks/how2_memory.py`
 """
 
 import multiprocessing

@@ -1,4 +1,7 @@
-"""Prints the figures of docs/photonics.md: `PYTHONPATH=.:tests python -m photonics.benchmark`."""
+"""Prints the figures of docs/photonics.md.
+
+PYTHONPATH=.:tests python benchmarks/photonics_figures.py
+"""
 
 import functools
 import time

@@ -1,6 +1,6 @@
 """Time and memory from a file to the first batch, at two sizes.
 
-python tests/data/benchmark.py
+python benchmarks/table_scaling.py
 """
 
 import subprocess

@@ -95,7 +95,7 @@ def _parser() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParse
     )
     score = command("eval", _evaluate)
     score.add_argument("--input", metavar="FILE", help="labelled data (default: the run's own)")
-    score.add_argument("--split", help="train, valid or test (default: test, or all of --input)")
+    score.add_argument("--split", help="train, valid or test (default: test; all rows of new data)")
     predict = command("predict", _predict)
     predict.add_argument("--input", metavar="FILE", required=True, help="data, labelled or not")
     predict.add_argument(

@@ -10,28 +10,24 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from fusion_jax.config import Config, as_dict, load_config, override
+from fusion_jax.config import Config, as_dict, differences, load_config, override
 from fusion_jax.data import readers
-from fusion_jax.data.batching import Examples
 from fusion_jax.data.dataset import Dataset
-from fusion_jax.data.featurisers import prepare_inputs
 from fusion_jax.data.fields import plain_name
-from fusion_jax.data.splits import split_rows
-from fusion_jax.data.summary import log_reading
 from fusion_jax.errors import UserError, listing
 from fusion_jax.files import write_json
-from fusion_jax.models.building import describe_input
 from fusion_jax.models.model import Trained
 from fusion_jax.runs import Run, finite_outputs, load_run, write_predictions
-from fusion_jax.tasks import choose_task
-from fusion_jax.training.folder import Fitted, RunFolder
-from fusion_jax.training.loop import Material
+from fusion_jax.training.folder import RunFolder
+from fusion_jax.training.material import Material, prepare_material
 from fusion_jax.training.stages import check_stages, run_stages
 
 logger = logging.getLogger(__name__)
 
+_FEATURE_FIELDS = re.compile(
+    r"data\.(word_vectors|media\.(?!image_weights).*"
+    r"|corpus\.(source|target|subwords|clean_up|word2vec|stack))"
+)
 _PATH_FIELDS = (
     "data.path",
     "data.word_vectors",
@@ -73,9 +69,9 @@ def train(
     source = None
     if config.train.init_from and not folder.is_started:
         source = load_run(config.train.init_from)
-    material = _prepare(
-        config, dataset, fingerprint, load_run(folder.path) if folder.is_started else source
-    )
+        _check_follows(config, source)
+    earlier = folder.fitted() if folder.is_started else source.fitted if source else None
+    material = prepare_material(config, dataset, fingerprint, earlier)
     if not folder.is_started:
         names = [*dataset.modalities, *dataset.unused]
         check_stages(config, material, names, source.model if source else None)
@@ -94,13 +90,20 @@ def train(
 def _settle(config: Config, data: readers.Source | None) -> tuple[Config, Dataset | None]:
     """The config with absolute paths, and the data set if it came from memory."""
     given = None
+    if config.task.kind == "translation":
+        config = override(config, {"data.kinds.label": "text"})
     if isinstance(data, str | os.PathLike):
         config = override(config, {"data.path": data})
     elif data is not None:
         config = override(config, {"data.path": None, "data.reader": "file"})
         given = readers.read(data, config.data)
     paths = {name: operator.attrgetter(name)(config) for name in _PATH_FIELDS}
-    absolute = {name: Path(path).expanduser().resolve() for name, path in paths.items() if path}
+    # Links are kept: a linked file's own name and folder say how to read it.
+    absolute = {
+        name: os.path.normpath(Path(path).expanduser().absolute())
+        for name, path in paths.items()
+        if path
+    }
     return override(config, absolute), given
 
 
@@ -127,58 +130,18 @@ def _already_finished(folder: RunFolder) -> Run:
     return load_run(folder.path)
 
 
-def _prepare(config: Config, dataset: Dataset, fingerprint: str, earlier: Run | None) -> Material:
-    """Split and featurise. A run that resumes, or starts from another, keeps what that fitted."""
-    kind = type(earlier.fitted.task) if earlier else choose_task(dataset, config.task)
-    dataset = earlier.fitted.task.adapt(dataset) if earlier else dataset
-    splits = split_rows(dataset, config.data, kind.strata(dataset))
-    if earlier:
-        _check_follows(config, earlier)
-        task, featurisers = earlier.fitted.task, earlier.fitted.featurisers
-    else:
-        task = kind.fit(dataset, splits.train, config.data)
-        featurisers = kind.fit_featurisers(dataset, splits.train, config.data)
-    targets = task.targets(dataset)
-    log_reading(dataset, splits, task.describe(), task.class_counts(targets, splits))
-    inputs = prepare_inputs(dataset, featurisers)
-    for name in dataset.modalities.keys() - inputs.keys():
-        logger.info("  %s: not used", name)
-    for name, column in inputs.items():
-        if not column.lengths[splits.train].any():
-            raise UserError(
-                f"{dataset.source}: {name} is absent from every training row: "
-                "fill it, or leave it out of data.modalities."
-            )
-    described = tuple(
-        describe_input(name, featurisers[name], column.lengths[splits.train])
-        for name, column in inputs.items()
-    )
-    seen = dataset.row_digests(np.union1d(splits.train, splits.valid), featurisers)
-    if earlier:
-        _check_unseen(earlier, dataset, splits.test)
-        seen = np.union1d(seen, earlier.fitted.seen_rows)
-    fitted = Fitted(featurisers, described, task, fingerprint, seen)
-    return Material(fitted, Examples(inputs, task.prepare(dataset)), targets, splits)
-
-
-def _check_unseen(earlier: Run, dataset: Dataset, test: np.ndarray) -> None:
-    fitted = earlier.fitted
-    leaked = test[np.isin(dataset.row_digests(test, fitted.featurisers), fitted.seen_rows)]
-    if leaked.size:
-        raise UserError(
-            f"The run in {earlier.workdir} learned from {leaked.size} rows of {dataset.source} "
-            "that are now test rows: use its data.fold and data.split_seed."
-        )
-
-
-def _check_follows(config: Config, earlier: Run) -> None:
-    """Refuse what a model that starts from `earlier` cannot honour."""
-    fitted, place = earlier.fitted, f"The run in {earlier.workdir}"
+def _check_follows(config: Config, source: Run) -> None:
+    """Refuse what a model that starts from `source`, and keeps its featurisers, cannot honour."""
+    fitted, place = source.fitted, f"The run in {source.workdir}"
     asked = {plain_name(name) for name in config.data.modalities}
     if asked and asked != fitted.featurisers.keys():
         raise UserError(f"{place} uses {listing(fitted.featurisers)}: match data.modalities to it.")
     if config.task.kind not in ("auto", fitted.task.kind):
         raise UserError(f"{place} does {fitted.task.kind}: match task.kind to it.")
+    for name, (old, new) in differences(source.config, config).items():
+        # Unset, the word vectors are simply the source's.
+        if _FEATURE_FIELDS.fullmatch(name) and (name != "data.word_vectors" or (new and not old)):
+            raise UserError(f"{place} made its features with {name}={old}, not {new}: match it.")
 
 
 def _score(

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import logging
 import os
 from pathlib import Path
 from typing import Any
@@ -21,6 +22,8 @@ from fusion_jax.models.model import Model, Trained, Variables
 from fusion_jax.tasks.base import Metrics
 from fusion_jax.training.folder import Fitted, RunFolder
 from fusion_jax.training.scoring import Scorer
+
+logger = logging.getLogger(__name__)
 
 _NEED_A_PATH = ("file", "parallel", "how2")
 
@@ -64,14 +67,20 @@ class Run:
         return self.folder.history()
 
     def evaluate(self, data: readers.Source | None = None, split: str | None = None) -> Metrics:
-        """Scores on `data`: on all its rows, or on those of the `split` that the run's rule cuts.
+        """Scores on the rows of `data` that the run's rule puts in `split`.
 
-        With no `data`, the run's own data is read again, and the split is `test` unless given.
+        With no `data`, the run's own is read again. With no `split`, that is the test split of the
+        run's own data, wherever it now lies, and every row of any other.
         """
         dataset = self.read(data)
         rows = np.arange(len(dataset))
-        if split or data is None:
+        if split or data is None or dataset.fingerprint() == self.fitted.fingerprint:
             rows = self.rows(dataset, split or "test")
+        if split in (None, "test"):
+            digests = dataset.row_digests(rows, self.fitted.featurisers)
+            if seen := np.isin(digests, self.fitted.seen_rows).sum():
+                logger.warning("%d of these %d rows were trained or validated on.", seen, len(rows))
+        logger.info("Scoring %d of the %d rows of %s.", len(rows), len(dataset), dataset.source)
         task = self.fitted.task
         return task.metrics(self.outputs(dataset, rows), task.targets(dataset)[rows])
 

@@ -1,4 +1,4 @@
-"""Batches in a few fixed shapes, in an order that follows from the seed and the epoch alone."""
+"""Batches in a few fixed shapes, in an order that follows from the seed, epoch and process."""
 
 import dataclasses
 import functools
@@ -157,14 +157,19 @@ def epoch_dispatches(
     batch_size: int,
     steps_per_dispatch: int,
     devices: int = 1,
+    process: tuple[int, int] = (0, 1),
 ) -> list[Dispatch]:
-    """One pass over the buckets' rows, shuffled. The device count changes only the filling."""
+    """One pass over the buckets' rows, shuffled. The device count changes only the filling.
+
+    `process` is (index, count): each process gets its own share of the same batches.
+    """
     rng = np.random.default_rng([seed, epoch])
     # With several shapes, short dispatches keep long and short rows mixed through the epoch.
     longest = steps_per_dispatch if len(buckets) == 1 else min(steps_per_dispatch, 8)
     dispatches = []
     for bucket in buckets:
         batches = batch_rows(rng.permutation(bucket.rows), batch_size, devices)
+        batches = np.split(batches, process[1], axis=1)[process[0]]
         row_bytes = sum(
             column.take(bucket.rows[:1], steps).nbytes
             for column, steps in zip(examples.columns, bucket.steps, strict=True)

@@ -11,13 +11,13 @@ import jax
 import numpy as np
 import tqdm
 
-from fusion_jax.data.batching import Bucket, Examples, epoch_dispatches, make_buckets
-from fusion_jax.data.splits import Splits
+from fusion_jax.data.batching import Bucket, epoch_dispatches, make_buckets
 from fusion_jax.errors import UserError, suggest
 from fusion_jax.models.losses import training_chip
 from fusion_jax.models.model import Model, Trained
 from fusion_jax.training import checkpoints, sharding
-from fusion_jax.training.folder import Fitted, RunFolder
+from fusion_jax.training.folder import RunFolder
+from fusion_jax.training.material import Material
 from fusion_jax.training.scoring import Scorer, forward_on_chips
 from fusion_jax.training.step import Course, TrainState, first_state, train_steps
 
@@ -25,16 +25,6 @@ logger = logging.getLogger(__name__)
 
 _LOWER_IS_BETTER = ("loss", "mae", "rmse")
 _VALIDATION_CHIPS = 8
-
-
-@dataclasses.dataclass(frozen=True)
-class Material:
-    """What a stage trains and validates on."""
-
-    fitted: Fitted
-    examples: Examples
-    targets: np.ndarray
-    splits: Splits
 
 
 @dataclasses.dataclass(frozen=True)
@@ -150,6 +140,7 @@ class Stage:
             batch_size=self._train.batch_size,
             steps_per_dispatch=self._train.steps_per_dispatch,
             devices=sharding.device_count(),
+            process=sharding.process(),
         ):
             # The host gathers these batches while the devices work on the last ones.
             batches = sharding.shard_rows(examples.batch(dispatch.rows, dispatch.steps), axis=1)

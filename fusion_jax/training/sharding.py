@@ -13,6 +13,12 @@ def device_count() -> int:
     return _mesh().size
 
 
+def process() -> tuple[int, int]:
+    """This process's number among those whose devices are in the mesh, and how many they are."""
+    members = sorted({device.process_index for device in _mesh().devices.flat})
+    return members.index(jax.process_index()), len(members)
+
+
 def replicate(tree: _Tree) -> _Tree:
     return jax.device_put(tree, NamedSharding(_mesh(), PartitionSpec()))
 

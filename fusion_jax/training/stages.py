@@ -14,7 +14,8 @@ from fusion_jax.models.losses import training_chip
 from fusion_jax.models.model import Model, Trained
 from fusion_jax.substrates.planning import layer_config
 from fusion_jax.training.folder import SOURCE_STAGE, RunFolder
-from fusion_jax.training.loop import Material, Stage, check_selection, saved_progress
+from fusion_jax.training.loop import Stage, check_selection, saved_progress
+from fusion_jax.training.material import Material
 
 logger = logging.getLogger(__name__)
 

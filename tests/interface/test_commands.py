@@ -128,3 +128,13 @@ def test_bad_input_gets_one_line_and_leaves_nothing(folder, monkeypatch, capsys,
     (line,) = capsys.readouterr().err.splitlines()
     assert re.match(f"error: .*{message}", line)
     assert set(folder.rglob("*")) == before
+
+
+def test_eval_knows_its_own_data_after_a_move_and_reports_rows_that_it_learned(folder, capsys):
+    (folder / "blob").write_bytes((folder / "data.npz").read_bytes())
+    (folder / "moved.npz").symlink_to(folder / "blob")
+    run = fusion_jax.load_run(folder / "run")
+    assert run.evaluate(folder / "moved.npz") == run.results["test"]
+    np.savez(folder / "part.npz", **tiny.take(DATA, range(10)))
+    cli.main(["eval", f"--workdir={folder}/run", f"--input={folder}/part.npz"])
+    assert "8 of these 10 rows were trained or validated on" in capsys.readouterr().err

@@ -107,3 +107,10 @@ def test_pruning_an_empty_fusion_rank_changes_no_output(tmp_path):
     assert planned == pruned.model
     vars(run)["trained"] = initialise(planned, run.fitted.featurisers, pruned)
     np.testing.assert_allclose(outputs(run), expected, atol=1e-4)
+
+
+@pytest.mark.parametrize("field", ["data__media__mel_bands", "data__corpus__subwords"])
+def test_starting_from_a_run_with_other_features_is_refused(tmp_path, field):
+    train(tmp_path / "source", train__epochs=0)
+    with pytest.raises(UserError, match=f"made its features with {field.replace('__', '.')}="):
+        train(tmp_path / "next", train__init_from=tmp_path / "source", **{field: 30})

@@ -149,3 +149,16 @@ def test_an_epoch_holds_each_row_once_and_whole(rows, batch_size, devices, shape
         seen.add(batch.inputs["x"].values.shape)
     assert counts.tolist() == lengths.tolist()
     assert len(seen) <= shapes
+
+
+def test_processes_get_their_own_shares_of_the_same_batches():
+    examples = batching.Examples(
+        {"x": batching.Prepared(np.ones(50, int), lambda at, _: at, False)}
+    )
+    buckets = batching.make_buckets(examples, np.arange(50), 8, 1)
+    plan = {"seed": 3, "epoch": 2, "batch_size": 8, "steps_per_dispatch": 64, "devices": 4}
+    whole, first, second = (
+        batching.epoch_dispatches(examples, buckets, process=process, **plan)[0].rows
+        for process in [(0, 1), (0, 2), (1, 2)]
+    )
+    assert np.array_equal(np.hstack([first, second]), whole)
