@@ -14,11 +14,11 @@ import numpy as np
 from fusion_jax.config import DataConfig
 from fusion_jax.data.batching import Prepared, pad_sequences, prepare_sentences
 from fusion_jax.data.dataset import Column, Dataset, Kind, Origin
-from fusion_jax.data.fields import plain_name
+from fusion_jax.data.layout import wanted_modalities
 from fusion_jax.data.pixels import Pixels
 from fusion_jax.data.summary import describe, log_modality
 from fusion_jax.data.text import read_word_vectors, spellings, tokenise
-from fusion_jax.errors import UserError, listing, suggest
+from fusion_jax.errors import UserError, listing
 
 MAX_STEPS = 20_000
 PADDING, UNKNOWN, FIRST_WORD = 0, 1, 2
@@ -131,15 +131,9 @@ def fit_featurisers(
 ) -> dict[str, Featuriser]:
     """A featuriser for each modality in use: text first, then by name, unless the config says."""
     columns = dataset.modalities
-    names = [plain_name(name) for name in config.modalities] or sorted(
-        columns, key=lambda name: (columns[name].kind != "text", name)
-    )
-    for name in names:
-        if name not in columns:
-            raise UserError(
-                f"data.modalities names {name}, which {dataset.source} lacks: "
-                + suggest(name, columns)
-            )
+    names = wanted_modalities(config, columns, dataset.source)
+    if not config.modalities:
+        names.sort(key=lambda name: (columns[name].kind != "text", name))
 
     def fit(column: Column) -> Featuriser:
         if column.kind == "text":

@@ -64,15 +64,9 @@ def plan_training(
         if not is_known and not (kind == "ignore" and name in fields.unused):
             mend = suggest(name, {**fields.values, **members})
             raise UserError(f"data.kinds: {fields.source} has no {name}: {mend}")
-    wanted = [plain_name(name) for name in config.modalities]
-    for name in wanted:
-        if name not in members:
-            raise UserError(
-                f"data.modalities names {name}, which {fields.source} lacks: "
-                + suggest(name, members)
-            )
-    fields.unused |= {x: "not in data.modalities" for x in members if wanted and x not in wanted}
-    return {name: _plan(fields, name, members[name], kinds) for name in wanted or members}
+    wanted = wanted_modalities(config, members, fields.source)
+    fields.unused |= left_out(members, wanted)
+    return {name: _plan(fields, name, members[name], kinds) for name in wanted}
 
 
 def plan_like(fields: Fields, config: DataConfig, like: Mapping[str, Trained]) -> dict[str, Plan]:
@@ -98,6 +92,21 @@ def plan_like(fields: Fields, config: DataConfig, like: Mapping[str, Trained]) -
             "which the run was trained on: add that, empty or NaN where a modality is absent."
         )
     return plans
+
+
+def wanted_modalities(config: DataConfig, offered: Collection[str], source: object) -> list[str]:
+    """Those in `data.modalities`, or else all that are offered and not ignored."""
+    wanted = [plain_name(name) for name in config.modalities]
+    for name in wanted:
+        if name not in offered:
+            mend = suggest(name, offered)
+            raise UserError(f"data.modalities names {name}, which {source} lacks: {mend}")
+    return wanted or [name for name in offered if kinds_of(config).get(name) != "ignore"]
+
+
+def left_out(offered: Iterable[str], wanted: Collection[str]) -> dict[str, str]:
+    """Entries for `Dataset.unused`."""
+    return {name: "not in data.modalities" for name in offered if name not in wanted}
 
 
 def kinds_of(config: DataConfig) -> dict[str, str]:

@@ -11,8 +11,9 @@ from fusion_jax.config.corpus import CorpusConfig
 from fusion_jax.data.corpora import multi30k_files as files
 from fusion_jax.data.corpora.lines import check_aligned, read_aligned, read_lines
 from fusion_jax.data.corpora.multi30k_images import IMAGE, find_images, no_images
-from fusion_jax.data.corpora.parts import TEXT, Part, corpus_folder, join_parts, wanted_modalities
+from fusion_jax.data.corpora.parts import TEXT, Part, corpus_folder, join_parts
 from fusion_jax.data.dataset import Dataset
+from fusion_jax.data.layout import wanted_modalities
 from fusion_jax.errors import UserError
 
 # The splits, and a way to get the name of each line's photo, which only pictures need.

@@ -12,15 +12,9 @@ from fusion_jax.config import DataConfig
 from fusion_jax.data.corpora.features import join_features, open_features
 from fusion_jax.data.corpora.lines import check_aligned, read_aligned, read_lines
 from fusion_jax.data.corpora.parallel_files import SPLITS, Named, named_files, only_file
-from fusion_jax.data.corpora.parts import (
-    TEXT,
-    Part,
-    corpus_folder,
-    join_parts,
-    line_ids,
-    wanted_modalities,
-)
+from fusion_jax.data.corpora.parts import TEXT, Part, corpus_folder, join_parts, line_ids
 from fusion_jax.data.dataset import Column, Dataset
+from fusion_jax.data.layout import wanted_modalities
 from fusion_jax.data.media import SUFFIXES, read_files
 from fusion_jax.errors import UserError, listing
 

@@ -8,8 +8,8 @@ import numpy as np
 
 from fusion_jax.config import DataConfig
 from fusion_jax.data.dataset import Column, Dataset
-from fusion_jax.data.fields import plain_name
-from fusion_jax.errors import UserError, suggest
+from fusion_jax.data.layout import left_out
+from fusion_jax.errors import UserError
 
 TEXT = "text"
 
@@ -46,17 +46,6 @@ def corpus_folder(config: DataConfig, content: str) -> Path:
     return folder
 
 
-def wanted_modalities(config: DataConfig, offered: Sequence[str], corpus: object) -> list[str]:
-    """Those in `data.modalities`, or else all that are offered and not ignored."""
-    wanted = [plain_name(name) for name in config.modalities]
-    for name in wanted:
-        if name not in offered:
-            mend = suggest(name, offered)
-            raise UserError(f"data.modalities names {name}, which {corpus} lacks: {mend}")
-    kinds = {plain_name(name): kind for name, kind in config.kinds.items()}
-    return wanted or [name for name in offered if kinds.get(name) != "ignore"]
-
-
 def join_parts(
     source: object,
     parts: Sequence[Part],
@@ -77,5 +66,5 @@ def join_parts(
         modalities={name: columns[name] for name in wanted},
         labels=joined(line for part in parts for line in part.targets),
         splits=joined(part.split for part in parts for _ in range(len(part))),
-        unused={name: "not in data.modalities" for name in offered if name not in wanted},
+        unused=left_out(offered, wanted),
     )

@@ -10,10 +10,11 @@ import numpy as np
 from fusion_jax.config import DataConfig
 from fusion_jax.data.dataset import Column, Dataset
 from fusion_jax.data.fields import plain_name
+from fusion_jax.data.layout import wanted_modalities
 from fusion_jax.data.media import read_files
 from fusion_jax.data.media.formats import MEDIA
 from fusion_jax.data.readers.table import read_cells
-from fusion_jax.errors import UserError, listing, suggest
+from fusion_jax.errors import UserError, listing
 
 logger = logging.getLogger(__name__)
 
@@ -44,13 +45,7 @@ def is_ravdess(folder: Path) -> bool:
 
 def read_ravdess(folder: Path, config: DataConfig) -> Dataset:
     """The spoken clips, in the order of their names. Only the modalities in use are read."""
-    wanted = [plain_name(name) for name in config.modalities] or [
-        name for name in _MODALITIES if config.kinds.get(name) != "ignore"
-    ]
-    for name in wanted:
-        if name not in _MODALITIES:
-            mend = suggest(name, _MODALITIES)
-            raise UserError(f"data.modalities names {name}, which RAVDESS lacks: {mend}")
+    wanted = wanted_modalities(config, _MODALITIES, "RAVDESS")
     clips = _find_clips(folder)
     ids, modalities = sorted(clips), {}
     # The table comes first, so that a fault in it is told before the long part.
