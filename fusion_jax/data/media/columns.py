@@ -15,7 +15,7 @@ import numpy as np
 import tqdm
 
 from fusion_jax.config import MediaConfig
-from fusion_jax.data.dataset import Column
+from fusion_jax.data.dataset import Column, Origin
 from fusion_jax.data.media.cache import FeatureCache, file_digest
 from fusion_jax.data.media.formats import BadFile, Extractor, Medium, medium_of
 from fusion_jax.data.media.npy import ArrayExtractor
@@ -62,7 +62,8 @@ def read_files(
     if files.faults:
         raise files.error(row_names)
     digest = hashlib.sha256(repr(digests).encode()).hexdigest() if digests else None
-    return dataclasses.replace(column, digest=digest)
+    suffixes = tuple(sorted({path.suffix.lower() for path in paths if path}))
+    return dataclasses.replace(column, origin=Origin(suffixes=suffixes), digest=digest)
 
 
 class _Files:

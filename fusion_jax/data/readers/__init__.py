@@ -23,7 +23,6 @@ from fusion_jax.errors import UserError, suggest
 _DELIMITED = (".csv", ".tsv", ".tab", ".txt")
 _JSON = (".jsonl", ".ndjson", ".json")
 _PICKLES = (".pkl", ".pickle", ".p")
-_RAVDESS = ("voice", "face")
 
 
 class Frame(Protocol):
@@ -59,8 +58,9 @@ def read(
         raise UserError(f"There is no file {path}: check the path.")
     if path.is_dir() and config.reader in _CORPORA:
         return _CORPORA[config.reader](dataclasses.replace(config, path=str(path)))
-    if path.is_dir() and ravdess.is_ravdess(path) and _fits_ravdess(path, like):
-        return _read_ravdess(path, config, like)
+    if path.is_dir() and ravdess.is_ravdess(path) and ravdess.offers(path, like or ()):
+        wanted = config.modalities if like is None else tuple(like)
+        return ravdess.read_ravdess(path, dataclasses.replace(config, modalities=wanted))
     fields = _folder_fields(path, config) if path.is_dir() else _file_fields(path, config, like)
     if fields:
         return from_fields(fields, config, like, labelled)
@@ -95,26 +95,6 @@ def _memory_fields(source: Any) -> Fields:
         return records.frame_fields(source)
     raise UserError(
         f"The data is a {type(source).__name__}: give a path, a dict of arrays or a data frame."
-    )
-
-
-def _fits_ravdess(folder: Path, like: Mapping[str, Trained] | None) -> bool:
-    """If not, the clips are recordings like any others."""
-    offered = _RAVDESS if (folder / ravdess.FACE_TABLE).is_file() else _RAVDESS[:1]
-    return like is None or like.keys() <= {*offered}
-
-
-def _read_ravdess(folder: Path, config: DataConfig, like: Mapping[str, Trained] | None) -> Dataset:
-    wanted = config.modalities if like is None else tuple(like)
-    dataset = ravdess.read_ravdess(folder, dataclasses.replace(config, modalities=wanted))
-    # So that the run knows which of its modalities a single recording is for.
-    origins = {"voice": Origin(suffixes=(".wav",)), "face": Origin()}
-    columns = dataset.modalities.items()
-    return dataclasses.replace(
-        dataset,
-        modalities={name: dataclasses.replace(x, origin=origins[name]) for name, x in columns},
-        row_names=dataset.ids.tolist(),
-        unused={x: "not in data.modalities" for x in _RAVDESS if x not in dataset.modalities},
     )
 
 

@@ -3,6 +3,7 @@
 import collections
 import logging
 import re
+from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
@@ -43,6 +44,11 @@ def is_ravdess(folder: Path) -> bool:
     return any(_NAME.fullmatch(path.stem) for path in _files(folder))
 
 
+def offers(folder: Path, modalities: Iterable[str]) -> bool:
+    """If not, the clips are recordings like any others to a run that reads these modalities."""
+    return {*modalities} <= {*(_MODALITIES if (folder / FACE_TABLE).is_file() else ["voice"])}
+
+
 def read_ravdess(folder: Path, config: DataConfig) -> Dataset:
     """The spoken clips, in the order of their names. Only the modalities in use are read."""
     wanted = wanted_modalities(config, _MODALITIES, "RAVDESS")
@@ -52,8 +58,8 @@ def read_ravdess(folder: Path, config: DataConfig) -> Dataset:
     if "face" in wanted:
         modalities["face"] = _read_faces(folder / FACE_TABLE, ids)
     if "voice" in wanted:
-        paths, names = [clips[clip] for clip in ids], [f"row {row}" for row in range(len(ids))]
-        modalities["voice"] = read_files(paths, config.media, f"{folder}: voice", names)
+        paths = [clips[clip] for clip in ids]
+        modalities["voice"] = read_files(paths, config.media, f"{folder}: voice", ids)
     notes: tuple[str, ...] = ()
     if len(ids) != _ALL_CLIPS:
         notes = (f"The folder holds {len(ids)} of RAVDESS's {_ALL_CLIPS} spoken clips.",)
@@ -67,6 +73,8 @@ def read_ravdess(folder: Path, config: DataConfig) -> Dataset:
         folds=np.array([fold_of[actor] for *_, actor in fields], object),
         groups=np.array([str(actor) for *_, actor in fields], object),
         notes=notes,
+        row_names=ids,
+        unused=left_out(_MODALITIES, wanted),
     )
 
 
