@@ -96,6 +96,7 @@ def from_fields(
         row_names=fields.row_names,
         unused=fields.unused,
         remarks=(*fields.remarks, *renamed),
+        ids_are_positions=ids is None,
     )
 
 

@@ -61,9 +61,9 @@ class Column:
     rows: Rows
     width: int = 0
     origin: Origin = dataclasses.field(default_factory=Origin)
-    # For features of files: a digest of the files, which unlike the features' last bits is the
-    # same on every machine.
-    digest: str | None = None
+    # For features of files: the digest of each row's file, which unlike the features' last bits
+    # is the same on every machine.
+    file_digests: Mapping[int, str] = dataclasses.field(default_factory=dict)
 
     @classmethod
     def absent(cls, size: int, like: Trained) -> "Column":
@@ -78,6 +78,15 @@ class Column:
 
     def __len__(self) -> int:
         return len(self.rows)
+
+    def content(self, row: int) -> bytes:
+        """What a row is known by. It is empty where the modality is absent."""
+        if self.file_digests or self.kind == "image":
+            return self.file_digests.get(row, "").encode()
+        value = self.rows[row]
+        if self.kind == "text":
+            return value.encode()
+        return value.tobytes() if np.isfinite(value).any() else b""
 
     def blocks(self, rows: np.ndarray) -> Iterator[np.ndarray]:
         """The numbers of these rows as (n, width) arrays, so that a scan needs little memory."""
@@ -110,6 +119,8 @@ class Dataset:
     remarks: tuple[str, ...] = ()
     # The text and its translations are lower-cased Moses tokens already.
     is_tokenised: bool = False
+    # The source has no ids of its own, so they only number its rows or lines.
+    ids_are_positions: bool = False
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -124,8 +135,9 @@ class Dataset:
             digest.update(repr(marks if marks is None else marks.tolist()).encode())
         for name, column in sorted(self.modalities.items()):
             digest.update(name.encode())
-            if column.digest:
-                digest.update(column.digest.encode())
+            if column.file_digests:
+                files = hashlib.sha256(repr(column.file_digests).encode())
+                digest.update(files.hexdigest().encode())
             elif column.kind == "text":
                 digest.update(repr([str(column.rows[row]) for row in range(len(self))]).encode())
             else:
@@ -137,18 +149,16 @@ class Dataset:
     def row_digests(self, rows: np.ndarray, modalities: Iterable[str]) -> np.ndarray:
         """A number by which each row is known again, in this data set or in one that holds it too.
 
-        An id alone would not do: by default it is only the row's position.
+        Its position plays no part, since a row that is added above would hide it.
         """
         columns = [self.modalities[name] for name in sorted(modalities)]
-        # Features of files may differ in their last bits between machines.
-        columns = [column for column in columns if column.digest is None]
         digests = np.empty(len(rows), np.uint64)
         for at, row in enumerate(rows):
+            name = None if self.ids_are_positions else str(self.ids[row])
             label = None if self.labels is None else np.asarray(self.labels[row]).tolist()
-            digest = hashlib.blake2b(repr((str(self.ids[row]), label)).encode(), digest_size=8)
+            digest = hashlib.blake2b(repr((name, label)).encode(), digest_size=8)
             for column in columns:
-                value = column.rows[row]
-                digest.update(value.encode() if isinstance(value, str) else value[:8].tobytes())
+                digest.update(column.content(row) + b"\0")
             digests[at] = int.from_bytes(digest.digest())
         return digests
 

@@ -68,6 +68,7 @@ def read_how2(config: DataConfig) -> Dataset:
         ids=np.array([key for split in splits for key in split.videos], object),
         groups=np.array([video for split in splits for video in split.videos.values()], object),
         notes=tuple(notes),
+        ids_are_positions=False,
     )
 
 

@@ -67,4 +67,5 @@ def join_parts(
         labels=joined(line for part in parts for line in part.targets),
         splits=joined(part.split for part in parts for _ in range(len(part))),
         unused=left_out(offered, wanted),
+        ids_are_positions=True,
     )

@@ -3,7 +3,6 @@
 import collections
 import dataclasses
 import functools
-import hashlib
 import logging
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -61,9 +60,8 @@ def read_files(
         files.faults.update(misfits)
     if files.faults:
         raise files.error(row_names)
-    digest = hashlib.sha256(repr(digests).encode()).hexdigest() if digests else None
     suffixes = tuple(sorted({path.suffix.lower() for path in paths if path}))
-    return dataclasses.replace(column, origin=Origin(suffixes=suffixes), digest=digest)
+    return dataclasses.replace(column, origin=Origin(suffixes=suffixes), file_digests=digests)
 
 
 class _Files:
