@@ -173,3 +173,9 @@ def name_rows(names: Sequence[str] | None, rows: Iterable[int], values: Rows | N
         ),
         MOST_LISTED,
     )
+
+
+def without_padding(sequence: np.ndarray) -> np.ndarray:
+    """With no lengths given, steps at either end that are all zero or missing are padding."""
+    used = np.flatnonzero((np.isfinite(sequence) & (sequence != 0)).any(axis=1))
+    return sequence[used[0] : used[-1] + 1] if used.size else sequence[:0]

@@ -9,7 +9,7 @@ import numpy as np
 
 from fusion_jax.config import MediaConfig
 from fusion_jax.data import cells, media
-from fusion_jax.data.dataset import Column
+from fusion_jax.data.dataset import Column, without_padding
 from fusion_jax.data.fields import Field, Fields, plain_name
 from fusion_jax.data.layout import Plan
 from fusion_jax.errors import UserError
@@ -121,9 +121,3 @@ def _sequences(fields: Fields, name: str, rows: list[np.ndarray], lengths: str |
         )
     cut = [row[: int(count)] for row, count in zip(rows, counts, strict=True)]
     return Column("sequence", cut, rows[0].shape[1])
-
-
-def without_padding(sequence: np.ndarray) -> np.ndarray:
-    """With no lengths given, steps at either end that are all zero or missing are padding."""
-    used = np.flatnonzero((np.isfinite(sequence) & (sequence != 0)).any(axis=1))
-    return sequence[used[0] : used[-1] + 1] if used.size else sequence[:0]

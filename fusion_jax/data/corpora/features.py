@@ -8,8 +8,7 @@ import numpy as np
 
 from fusion_jax.data.corpora.lines import check_aligned
 from fusion_jax.data.corpora.parts import Part
-from fusion_jax.data.dataset import Column
-from fusion_jax.data.modalities import without_padding
+from fusion_jax.data.dataset import Column, without_padding
 from fusion_jax.errors import UserError, listing
 
 _ABSENT = -1

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
+from fusion_jax.data.dataset import without_padding
 from fusion_jax.data.media.formats import BadFile
 
 
@@ -18,7 +19,7 @@ class ArrayExtractor:
             return np.array(_open(path), np.float32, ndmin=1)
 
     def featurise(self, content: np.ndarray) -> np.ndarray:
-        return content
+        return without_padding(content) if content.ndim == 2 else content
 
 
 def _open(path: Path) -> np.ndarray:
