@@ -129,11 +129,20 @@ def fit_featurisers(
     config: DataConfig,
     fit_text: Callable[[Column], Vocabulary] | None = None,
 ) -> dict[str, Featuriser]:
-    """A featuriser for each modality in use: text first, then by name, unless the config says."""
+    """A featuriser for each modality in use, in the order of `data.modalities`.
+
+    By default text comes first, led by the one named `text`, and the rest go by name.
+    """
     columns = dataset.modalities
     names = wanted_modalities(config, columns, dataset.source)
     if not config.modalities:
-        names.sort(key=lambda name: (columns[name].kind != "text", name))
+        texts = [name for name in names if columns[name].kind == "text"]
+        names.sort(key=lambda name: (name not in texts, name not in texts or name != "text", name))
+    if config.media.tune_images and not any(columns[name].kind == "image" for name in names):
+        raise UserError(
+            f"data.media.tune_images needs picture files, but none of {listing(names)} in "
+            f"{dataset.source} is read from them: give the pictures, or unset it."
+        )
 
     def fit(column: Column) -> Featuriser:
         if column.kind == "text":

@@ -32,7 +32,10 @@ class Images:
 def find_images(
     root: Path | None, parts: Sequence[Part], names: Callable[[], list[str]], config: DataConfig
 ) -> Images | None:
-    """Features if there are any, and else pictures, whose file name on each line `names` gives."""
+    """Features if there are any, and else pictures, whose file name on each line `names` gives.
+
+    Fine-tuning takes only pictures.
+    """
     if config.corpus.images:
         root = Path(config.corpus.images).expanduser()
         if not root.is_dir():
@@ -42,13 +45,19 @@ def find_images(
     folders = _folders(root)
     # A folder that is named for its own pictures wins over any features below it.
     for tier in ([root], folders) if config.corpus.images else (folders,):
-        if images := _features(tier, parts) or _pictures(tier, parts, names, config):
+        features = None if config.media.tune_images else _features(tier, parts)
+        if images := features or _pictures(tier, parts, names, config):
             return images
     return None
 
 
 def no_images(config: DataConfig) -> UserError:
     place = config.corpus.images or config.path
+    if config.media.tune_images:
+        return UserError(
+            "data.media.tune_images needs the training lines' photos, and cannot use features: get "
+            f"the Flickr30k photos, as {HOME} explains, and set data.corpus.images to their folder."
+        )
     return UserError(
         (f"{place} has no images of the training lines" if place else "Only text is downloaded")
         + f": get the ResNet-50 features (train-resnet50-avgpool.npy and so on) or the Flickr30k "

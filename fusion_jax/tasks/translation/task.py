@@ -70,6 +70,12 @@ class Translation(Task):
                 "Translation reads subwords, which data.word_vectors does not hold: "
                 "unset it, or set data.corpus.word2vec=true."
             )
+        texts = [name for name, column in dataset.modalities.items() if column.kind == "text"]
+        if len(texts) > 1 and "text" not in texts and not config.modalities:
+            raise UserError(
+                f"{dataset.source} has text in {listing(texts)}: name the one to translate text, "
+                "or put it first in data.modalities."
+            )
 
         def fit_text(column: Column) -> Subwords:
             sentences = [column.rows[row] for row in rows]
