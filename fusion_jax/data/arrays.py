@@ -1,14 +1,14 @@
 """What named arrays and columns mean: the convention of docs/own_data.md, as a `Dataset`."""
 
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeVar
 
 import numpy as np
 
 from fusion_jax.config.data import ColumnKind, DataConfig
 from fusion_jax.data import layout
-from fusion_jax.data.dataset import Column, Dataset, Trained
+from fusion_jax.data.dataset import Column, Dataset, Trained, rows_with_text
 from fusion_jax.data.fields import Fields
 from fusion_jax.data.marks import read_labels, read_names, read_splits
 from fusion_jax.data.modalities import build_column
@@ -41,6 +41,8 @@ def from_fields(
         labelled: If false, of the marks only the id is read, so that no other can get in the way.
     """
     marks = layout.find_marks(fields, config, is_training=like is None)
+    translates = layout.is_translation(config)
+    fields.label_sets = [] if translates else marks.get("label", [])
     if like is None:
         plans = layout.plan_training(fields, config, marks)
     else:
@@ -77,6 +79,8 @@ def from_fields(
             modalities[name] = Column.absent(size, like[name])
         elif column := attempt(build_column, name, plan, kinds.get(name), config.media):
             modalities[name] = column
+    if translates and labels is not None:
+        faults += _untranslated(fields, modalities.values(), labels)
     if fields.strays:
         faults.insert(0, fields.stray_message())
     if faults:
@@ -98,6 +102,17 @@ def from_fields(
         remarks=(*fields.remarks, *renamed),
         ids_are_positions=ids is None,
     )
+
+
+def _untranslated(fields: Fields, columns: Iterable[Column], labels: np.ndarray) -> list[str]:
+    """Such rows would teach the model to write nothing."""
+    rows = np.flatnonzero(rows_with_text(columns, len(labels)) & (labels == ""))
+    if not rows.size:
+        return []
+    return [
+        f"{fields.source} has a sentence but no translation in {fields.name_rows(rows)}: "
+        "fill in the label, or remove those rows."
+    ]
 
 
 def _warn_of_copies(fields: Fields, names: list[str], labels: np.ndarray) -> None:

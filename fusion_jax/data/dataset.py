@@ -175,6 +175,12 @@ def name_rows(names: Sequence[str] | None, rows: Iterable[int], values: Rows | N
     )
 
 
+def rows_with_text(columns: Iterable[Column], size: int) -> np.ndarray:
+    """For each row, whether any of these columns holds words in it."""
+    texts = [column.rows for column in columns if column.kind == "text"]
+    return np.array([any(text[row].strip() for text in texts) for row in range(size)], bool)
+
+
 def without_padding(sequence: np.ndarray) -> np.ndarray:
     """With no lengths given, steps at either end that are all zero or missing are padding."""
     used = np.flatnonzero((np.isfinite(sequence) & (sequence != 0)).any(axis=1))

@@ -6,7 +6,7 @@ A featuriser is fitted on training rows and saved in the run, so new data is tre
 import collections
 import dataclasses
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -106,18 +106,17 @@ class Vocabulary:
         vectors = np.pad(np.stack(list(found.values())), ((FIRST_WORD, 0), (0, 0)))
         return cls(tuple(found), vectors, column.origin)
 
-    def prepare(self, column: Column) -> Prepared:
+    def encode(self, sentences: Sequence[str]) -> list[np.ndarray]:
         numbers = {word: number for number, word in enumerate(self.words, FIRST_WORD)}
 
         @functools.cache
         def number_of(word: str) -> int:
             return next((numbers[form] for form in spellings(word) if form in numbers), UNKNOWN)
 
-        sentences = [
-            np.array([number_of(word) for word in tokenise(column.rows[row])], np.int32)
-            for row in range(len(column))
-        ]
-        return prepare_sentences(sentences, PADDING)
+        return [np.array([*map(number_of, tokenise(text))], np.int32) for text in sentences]
+
+    def check(self, encoded: Sequence[np.ndarray], place: str, dataset: Dataset) -> None:
+        """Report what is wrong with the encoded rows of `dataset`. Unknown words are usual."""
 
 
 Featuriser = Scaler | Vocabulary | Pixels
@@ -171,7 +170,12 @@ def prepare_inputs(dataset: Dataset, featurisers: Mapping[str, Featuriser]) -> d
                 f"{describe(featuriser)}: give it the same features."
             )
         _check_same_columns(column.origin, featuriser.origin, place)
-        prepared[name] = featuriser.prepare(column)
+        if isinstance(featuriser, Vocabulary):
+            encoded = featuriser.encode([column.rows[row] for row in range(len(column))])
+            featuriser.check(encoded, place, dataset)
+            prepared[name] = prepare_sentences(encoded, PADDING)
+        else:
+            prepared[name] = featuriser.prepare(column)
         lengths = prepared[name].lengths
         if (long := np.flatnonzero(lengths > MAX_STEPS)).size:
             raise UserError(

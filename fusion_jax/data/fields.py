@@ -30,6 +30,8 @@ class Fields:
     decimal: str = "."
     unused: dict[str, str] = dataclasses.field(default_factory=dict)
     remarks: list[str] = dataclasses.field(default_factory=list)
+    # The fields in which a list of words is a row's several labels. Elsewhere it is a sentence.
+    label_sets: Sequence[str] = dataclasses.field(default=(), init=False)
     # (row, field, cell) for each cell that should have been a number, to be reported together.
     strays: list[tuple[int, str, str]] = dataclasses.field(default_factory=list, init=False)
     _converted: dict[str, Field] = dataclasses.field(default_factory=dict, init=False)
@@ -141,8 +143,7 @@ class Fields:
         arrays = [None if _is_nothing(row) else np.asarray(row) for row in rows]
         given = {at: x for at, x in enumerate(arrays) if x is not None and x.size}
         if any(x.dtype.kind in "SUTM" or _is_object(x) for x in given.values()):
-            # A list of words is a sentence, or a row's several labels.
-            between = ";" if name == "label" else " "
+            between = ";" if name in self.label_sets else " "
             words = ["" if x is None else between.join(map(_word, x.flat)) for x in arrays]
             return np.array(words, "T")
         given = {at: x.astype(float) if x.dtype == object else x for at, x in given.items()}

@@ -60,7 +60,7 @@ def plan_training(
     free = [name for name in usable if name not in taken and name not in fields.unused]
     members |= _group_by_convention(fields, config, free, members)
     for name, kind in kinds.items():
-        is_known = name in members or name in marks or _select(name, fields.values)
+        is_known = name in (*members, *marks, "label") or _select(name, fields.values)
         if not is_known and not (kind == "ignore" and name in fields.unused):
             mend = suggest(name, {**fields.values, **members})
             raise UserError(f"data.kinds: {fields.source} has no {name}: {mend}")
@@ -111,6 +111,11 @@ def left_out(offered: Iterable[str], wanted: Collection[str]) -> dict[str, str]:
 
 def kinds_of(config: DataConfig) -> dict[str, str]:
     return {plain_name(name): kind for name, kind in config.kinds.items()}
+
+
+def is_translation(config: DataConfig) -> bool:
+    """Whether the labels are sentences. A translation run's config says that they are."""
+    return kinds_of(config).get("label") == "text"
 
 
 def is_numbered(name: str) -> bool:

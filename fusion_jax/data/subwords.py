@@ -12,10 +12,9 @@ from typing import Any
 import numpy as np
 import regex
 
-from fusion_jax.data.batching import Prepared, prepare_sentences
-from fusion_jax.data.dataset import Column
+from fusion_jax.data.dataset import Dataset
 from fusion_jax.data.featurisers import FIRST_WORD, PADDING, UNKNOWN, Vocabulary
-from fusion_jax.errors import UserError, listing
+from fusion_jax.errors import UserError
 
 logger = logging.getLogger(__name__)
 
@@ -98,19 +97,18 @@ class Subwords(Vocabulary):
         """A sentence for each row. Padding and the end mark give no text."""
         return [" ".join(self._processor.decode(row).split()) for row in numbers.tolist()]
 
-    def prepare(self, column: Column) -> Prepared:
-        sentences = self.encode([column.rows[row] for row in range(len(column))])
-        if long := [row + 1 for row, x in enumerate(sentences) if len(x) > MAX_SENTENCE]:
+    def check(self, encoded: Sequence[np.ndarray], place: str, dataset: Dataset) -> None:
+        if long := [row for row, x in enumerate(encoded) if len(x) > MAX_SENTENCE]:
             raise UserError(
-                f"Sentence {listing(long)} has more than {MAX_SENTENCE} subwords: "
+                f"{place} has more than {MAX_SENTENCE} subwords in {dataset.name_rows(long)}: "
                 "split it, and give one sentence a row."
             )
-        if strange := [row + 1 for row, x in enumerate(sentences) if UNKNOWN in x]:
+        if strange := [row for row, x in enumerate(encoded) if UNKNOWN in x]:
             logger.warning(
-                "Sentence %s: characters that training never saw are read as unknown.",
-                listing(strange),
+                "%s has characters that the vocabulary lacks, read as unknown, in %s.",
+                place,
+                dataset.name_rows(strange),
             )
-        return prepare_sentences(sentences, PADDING)
 
     @functools.cached_property
     def _processor(self) -> Any:

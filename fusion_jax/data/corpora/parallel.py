@@ -27,7 +27,9 @@ def read_sentences(path: str | os.PathLike) -> Dataset:
     """A file with one sentence a line. Each id is the line's number, from 1."""
     (lines,) = read_aligned(Path(path).expanduser())
     ids = np.array([str(number) for number in range(1, len(lines) + 1)], object)
-    return Dataset(str(path), ids, {TEXT: Column("text", np.array(lines, object))})
+    modalities = {TEXT: Column("text", np.array(lines, object))}
+    row_names = [f"line {number}" for number in ids]
+    return Dataset(str(path), ids, modalities, row_names=row_names, ids_are_positions=True)
 
 
 def read_parallel(config: DataConfig) -> Dataset:

@@ -66,6 +66,9 @@ def join_parts(
         modalities={name: columns[name] for name in wanted},
         labels=joined(line for part in parts for line in part.targets),
         splits=joined(part.split for part in parts for _ in range(len(part))),
+        row_names=joined(
+            f"{part.name} line {line}" for part in parts for line in range(1, len(part) + 1)
+        ).tolist(),
         unused=left_out(offered, wanted),
         ids_are_positions=True,
     )

@@ -13,9 +13,9 @@ import numpy as np
 from fusion_jax.config import Config, DataConfig, TaskConfig
 from fusion_jax.data import moses
 from fusion_jax.data.batching import Padded, Prepared, prepare_sentences
-from fusion_jax.data.dataset import Column, Dataset
+from fusion_jax.data.dataset import Column, Dataset, rows_with_text
 from fusion_jax.data.featurisers import PADDING, Featuriser, fit_featurisers
-from fusion_jax.data.subwords import END, MAX_SENTENCE, Subwords
+from fusion_jax.data.subwords import END, Subwords
 from fusion_jax.errors import UserError, listing
 from fusion_jax.models.sequences import step_mask
 from fusion_jax.noise import Noise
@@ -124,11 +124,8 @@ class Translation(Task):
 
     def prepare(self, dataset: Dataset) -> Prepared:
         sentences = self._vocabulary.encode(_references(dataset).tolist())
-        if long := [row for row, x in enumerate(sentences) if len(x) > MAX_SENTENCE]:
-            raise UserError(
-                f"{dataset.source}: the translation in {dataset.name_rows(long)} has more than "
-                f"{MAX_SENTENCE} subwords: give one sentence a row."
-            )
+        self._vocabulary.check(sentences, f"{dataset.source}: the translation", dataset)
+        _warn_of_half_pairs(dataset)
         return prepare_sentences([np.append(x, END) for x in sentences], PADDING)
 
     def head(
@@ -178,6 +175,19 @@ def _learn(sentences: list[str], dataset: Dataset, config: DataConfig) -> Subwor
     return Subwords.learn(
         sentences, corpus.subwords, tokenised=dataset.is_tokenised, cleans=corpus.clean_up
     )
+
+
+def _warn_of_half_pairs(dataset: Dataset) -> None:
+    """Real corpora have a few lines that are empty in one language, so they are not refused."""
+    is_translated = np.array([bool(line.strip()) for line in _references(dataset).tolist()])
+    has_text = rows_with_text(dataset.modalities.values(), len(dataset))
+    # Where the source is speech or video, no row has text.
+    if has_text.any() and (half := np.flatnonzero(has_text != is_translated)).size:
+        logger.warning(
+            "%s: only one side of the pair is empty, and it is used as it is, in %s.",
+            dataset.source,
+            dataset.name_rows(half),
+        )
 
 
 def _references(dataset: Dataset) -> np.ndarray:
