@@ -12,7 +12,7 @@ from fusion_jax.data import corpora, media
 from fusion_jax.data.arrays import from_fields
 from fusion_jax.data.dataset import Dataset, Origin, Trained
 from fusion_jax.data.fields import Fields, plain_name
-from fusion_jax.data.layout import MARKS
+from fusion_jax.data.layout import MARKS, is_translation
 from fusion_jax.data.readers import iemocap, ravdess, records, tfds
 from fusion_jax.data.readers.npz import read_npz
 from fusion_jax.data.readers.pickles import pickle_fields
@@ -61,7 +61,11 @@ def read(
     if path.is_dir() and ravdess.is_ravdess(path) and ravdess.offers(path, like or ()):
         wanted = config.modalities if like is None else tuple(like)
         return ravdess.read_ravdess(path, dataclasses.replace(config, modalities=wanted))
-    fields = _folder_fields(path, config) if path.is_dir() else _file_fields(path, config, like)
+    fields = (
+        _folder_fields(path, config)
+        if path.is_dir()
+        else _file_fields(path, config, like, labelled)
+    )
     if fields:
         return from_fields(fields, config, like, labelled)
     if like is None or labelled:
@@ -106,13 +110,15 @@ def _folder_fields(folder: Path, config: DataConfig) -> Fields | None:
 
 
 def _file_fields(
-    path: Path, config: DataConfig, like: Mapping[str, Trained] | None
+    path: Path, config: DataConfig, like: Mapping[str, Trained] | None, labelled: bool
 ) -> Fields | None:
     suffix = path.suffix.lower()
     if suffix in _DELIMITED:
         named = [name for names in config.columns.values() for name in names]
         named += [name for x in (like or {}).values() for name in x.origin.fields]
-        return records.delimited_fields(path, {*MARKS, *(like or ()), *map(plain_name, named)})
+        known = {*MARKS, *(like or ()), *map(plain_name, named)}
+        # Translations are matched to their sentences by position.
+        return records.delimited_fields(path, known, is_translation(config) and not labelled)
     if suffix in _JSON:
         return records.json_fields(path)
     if suffix in _PICKLES:

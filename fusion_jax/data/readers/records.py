@@ -20,8 +20,8 @@ _UNNAMED = re.compile(r"(unnamed: \d+(\.\d+)?)?")
 _INDEX_NAMES = ("index", "level_0")
 
 
-def delimited_fields(path: Path, known: Set[str]) -> Fields:
-    table = read_table(path, known)
+def delimited_fields(path: Path, known: Set[str], keeps_empty: bool) -> Fields:
+    table = read_table(path, known, keeps_empty)
     columns = zip(table.header, table.cells.T, strict=True)
     fields = _table(str(path), columns, [f"line {line}" for line in table.lines], path.parent)
     fields.decimal = cells.decimal_mark(table.cells, table.delimiter)
@@ -102,8 +102,9 @@ def _table(
     for number, (name, values) in enumerate(columns, 1):
         is_unnamed = bool(_UNNAMED.fullmatch(plain_name(name)))
         if is_unnamed or plain_name(name) in _INDEX_NAMES:
-            words = Fields(source, {"index": values}).words("index").tolist()
-            if is_unnamed and not any(words):
+            # An empty row has no index either.
+            words = [*filter(None, Fields(source, {"index": values}).words("index").tolist())]
+            if is_unnamed and not words:
                 continue
             if all(map(str.isdigit, words)) and (is_unnamed or len(set(words)) == len(words)):
                 unused[plain_name(name) or f"column {number}"] = "a row index"

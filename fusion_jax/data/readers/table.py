@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import csv
+import functools
 import itertools
 from collections.abc import Iterator, Set
 from pathlib import Path
@@ -37,14 +38,21 @@ def read_cells(path: Path) -> dict[str, list[str]]:
     return dict(zip(table.header, table.cells.T.tolist(), strict=True))
 
 
-def read_table(path: Path, known: Set[str] = frozenset()) -> Table:
-    """The table in a file. A row that holds one of the `known` lower-case names is its header."""
+def read_table(path: Path, known: Set[str] = frozenset(), keeps_empty: bool = False) -> Table:
+    """The table in a file. A row that holds one of the `known` lower-case names is its header.
+
+    With `keeps_empty`, an empty row is passed over only at the end of the file.
+    """
     delimiter = max(_DELIMITERS, key=lambda mark: _fit(_sample(path, mark), mark, path))
+    if start := _lone_header(_sample(path, delimiter), known):
+        # What looked like a delimiter is the punctuation of the one column's text.
+        delimiter = _default_delimiter(path)
+    read = functools.partial(_read, path, delimiter, known, start, keeps_empty)
     if delimiter == "\t":
         # Most writers of TSV quote nothing, so a quotation mark there may just be text.
         with contextlib.suppress(UserError):
-            return _read(path, delimiter, known, quoted=True)
-    return _read(path, delimiter, known, quoted=delimiter != "\t")
+            return read(quoted=True)
+    return read(quoted=delimiter != "\t")
 
 
 @contextlib.contextmanager
@@ -70,7 +78,9 @@ def _rows(path: Path, delimiter: str, quoted: bool = True, strict: bool = True) 
         line = 1
         try:
             for row in reader:
-                if delimiter == "\t" and reader.line_num > line and "\t" in "".join(row):
+                # Lines that a quotation joins are rows if they have tabs, or the table has none.
+                are_rows = reader.line_num > line and (len(row) == 1 or "\t" in "".join(row))
+                if delimiter == "\t" and are_rows:
                     raise csv.Error("a quotation runs over rows")
                 yield line, row
                 line = reader.line_num + 1
@@ -99,39 +109,67 @@ def _usual_width(sample: list[_Row]) -> tuple[int, int]:
 
 def _fit(sample: list[_Row], delimiter: str, path: Path) -> tuple[int, bool]:
     width, rows = _usual_width(sample)
-    is_default = delimiter == ("\t" if path.suffix.lower() == ".tsv" else ",")
-    return (rows, False) if width > 1 else (0, is_default)
+    return (rows, False) if width > 1 else (0, delimiter == _default_delimiter(path))
+
+
+def _default_delimiter(path: Path) -> str:
+    return "\t" if path.suffix.lower() in (".tsv", ".tab") else ","
+
+
+def _names_any(row: list[str], known: Set[str]) -> bool:
+    return any(cell.strip().lower() in known for cell in row)
+
+
+def _lone_header(sample: list[_Row], known: Set[str]) -> int | None:
+    """The line of a header of one column: a known name alone, but not as a title above others."""
+    for (line, row), (_, below) in itertools.pairwise([*sample, (0, [])]):
+        if _names_any(row, known):
+            is_title = len(below) > 1 and _names_any(below, known)
+            return line if len(row) == 1 and not is_title else None
+    return None
 
 
 def _header_line(sample: list[_Row], known: Set[str]) -> int:
     """The header is the first row with a known name, or else the first full one."""
     full = min(_usual_width(sample)[0], max(_filled(row) for _, row in sample))
     named = (
-        line
-        for line, row in sample
-        if _filled(row) >= min(2, full - 1) and known & {cell.strip().lower() for cell in row}
+        line for line, row in sample if _filled(row) >= min(2, full - 1) and _names_any(row, known)
     )
     # pandas leaves its index without a name.
     whole = (line for line, row in sample if _filled(row) + (not row[0].strip()) >= full)
     return next(itertools.chain(named, whole))
 
 
-def _read(path: Path, delimiter: str, known: Set[str], quoted: bool) -> Table:
+def _examples(rows: Iterator[_Row], width: int, keeps_empty: bool) -> Iterator[_Row]:
+    empty: list[_Row] = []
+    for line, row in rows:
+        # A lone "" is how a table of one column writes an empty cell.
+        if any(map(str.strip, row)) or (row, width) == ([""], 1):
+            yield from empty
+            empty.clear()
+            yield line, row
+        elif keeps_empty:
+            empty.append((line, [""] * width))
+
+
+def _read(
+    path: Path, delimiter: str, known: Set[str], start: int | None, keeps_empty: bool, quoted: bool
+) -> Table:
     sample = _sample(path, delimiter, quoted)
     if not sample:
         raise UserError(f"{path} is empty: give it a header, and one row an example.")
-    start = _header_line(sample, known)
-    rows = itertools.dropwhile(lambda row: row[0] < start, _rows(path, delimiter, quoted))
+    start = start or _header_line(sample, known)
+    rows: Iterator[_Row] = itertools.dropwhile(
+        lambda row: row[0] < start, _rows(path, delimiter, quoted)
+    )
     header = [name.strip() for name in next(rows)[1]]
     width = len(header)
     named_width = max((at + 1 for at, name in enumerate(header) if name), default=width)
     lines, ragged, chunks = [], [], []
+    rows = _examples(rows, width, keeps_empty)
     while batch := list(itertools.islice(rows, 1 + _CHUNK_CELLS // width)):
         kept = []
         for line, row in batch:
-            # A lone "" is how a table of one column writes an empty cell.
-            if not any(map(str.strip, row)) and (row, width) != ([""], 1):
-                continue
             if len(row) < named_width or _filled(row[width:]):
                 ragged.append(f"line {line} has {len(row)}")
             lines.append(line)
