@@ -34,6 +34,11 @@ class _Split(Part):
     videos: Mapping[str, str]
 
 
+def is_how2(folder: Path) -> bool:
+    places = (_RELEASE, *(f"data/{name}" for name in SPLITS.values()))
+    return any((folder / place).is_dir() for place in places)
+
+
 def read_how2(config: DataConfig) -> Dataset:
     """The text is held in memory, and the features stay on disk. See docs/corpora.md."""
     wanted = wanted_modalities(config, (TEXT, *FEATURE_FOLDERS), "How2")

@@ -20,6 +20,10 @@ from fusion_jax.errors import UserError
 _Text = tuple[list[Part], Callable[[], list[str]]]
 
 
+def is_multi30k(folder: Path) -> bool:
+    return files.find_task_folder(folder) is not None
+
+
 def read_multi30k(config: DataConfig) -> Dataset:
     """The training, validation and chosen test lines. docs/corpora.md gives the layout."""
     corpus = config.corpus

@@ -50,11 +50,16 @@ def masked_paths(root: Path, name: str, language: str) -> list[Path]:
     return [root / "masked" / file, task_folder(root) / "mask" / file]
 
 
-def task_folder(root: Path) -> Path:
+def find_task_folder(root: Path) -> Path | None:
     """Users also point at `data`, or at `task1` itself."""
-    for folder in (root / TASK_FOLDER, root / "task1", root):
-        if (folder / "tok").is_dir():
-            return folder
+    return next(
+        (x for x in (root / TASK_FOLDER, root / "task1", root) if (x / "tok").is_dir()), None
+    )
+
+
+def task_folder(root: Path) -> Path:
+    if folder := find_task_folder(root):
+        return folder
     raise UserError(
         f"{root} has no {TASK_FOLDER}/tok: set data.path to a clone of {HOME}, "
         "or unset it to download the text."

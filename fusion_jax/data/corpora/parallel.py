@@ -3,12 +3,13 @@
 import dataclasses
 import logging
 import os
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 import numpy as np
 
 from fusion_jax.config import DataConfig
+from fusion_jax.config.corpus import CorpusConfig
 from fusion_jax.data.corpora.features import join_features, open_features
 from fusion_jax.data.corpora.lines import check_aligned, read_aligned, read_lines
 from fusion_jax.data.corpora.parallel_files import SPLITS, Named, named_files, only_file
@@ -32,21 +33,35 @@ def read_sentences(path: str | os.PathLike) -> Dataset:
     return Dataset(str(path), ids, modalities, row_names=row_names, ids_are_positions=True)
 
 
-def read_parallel(config: DataConfig) -> Dataset:
-    """A folder with files such as `train.en`, `train.fr` and `train.image.npy`."""
-    pair = f"train.{config.corpus.source} and train.{config.corpus.target}"
+def is_parallel(folder: Path, corpus: CorpusConfig) -> bool:
+    return bool(_texts(*named_files(folder, corpus)))
+
+
+def read_parallel(config: DataConfig, like: Collection[str] | None = None) -> Dataset:
+    """A folder with files such as `train.en`, `train.fr` and `train.image.npy`.
+
+    Args:
+        like: A trained run's modalities. Only those are read, and any one split is enough.
+    """
+    needed = SPLITS[:1] if like is None else SPLITS
+    pair = f"{needed[-1]}.{config.corpus.source} and {needed[-1]}.{config.corpus.target}"
     folder = corpus_folder(config, pair)
     files, sides = named_files(folder, config.corpus)
-    texts = [file for file in files if file.content in sides and file.ending not in _ARRAYS]
-    if not all(only_file(texts, "train", side) for side in sides):
+    texts = _texts(files, sides)
+    if not any(all(only_file(texts, split, side) for side in sides) for split in needed):
         raise UserError(
             f"{folder} needs {pair}, and has {listing(x.path.name for x in files) or 'no files'}: "
-            "rename the files, or set data.corpus.source and data.corpus.target."
+            "rename the files"
+            + (", or set data.corpus.source and data.corpus.target." if like is None else ".")
         )
     parts = [part for split in SPLITS if (part := _read_part(texts, split, sides))]
     features = [file for file in files if file.content not in (*sides, TEXT) and _is_features(file)]
-    offered = sorted({file.content for file in features if file.split == "train"})
-    wanted = wanted_modalities(config, (TEXT, *offered), folder)
+    held = {part.split for part in parts if part.split in needed}
+    offered = sorted({file.content for file in features if file.split in held})
+    if like is None:
+        wanted = wanted_modalities(config, (TEXT, *offered), folder)
+    else:
+        wanted = [TEXT, *(name for name in offered if name in like)]
     known = [*texts, *(file for file in features if file.content in offered)]
     known = [file for file in known if file.split in {part.split for part in parts}]
     if others := [file.path.name for file in files if file not in known]:
@@ -62,6 +77,10 @@ def read_parallel(config: DataConfig) -> Dataset:
         ]
     dataset = join_parts(folder, parts, columns, (TEXT, *offered), wanted)
     return dataclasses.replace(dataset, notes=tuple(notes))
+
+
+def _texts(files: Sequence[Named], sides: tuple[str, str]) -> list[Named]:
+    return [file for file in files if file.content in sides and file.ending not in _ARRAYS]
 
 
 def _read_part(texts: Sequence[Named], split: str, sides: tuple[str, str]) -> Part | None:

@@ -23,6 +23,7 @@ from fusion_jax.errors import UserError, suggest
 _DELIMITED = (".csv", ".tsv", ".tab", ".txt")
 _JSON = (".jsonl", ".ndjson", ".json")
 _PICKLES = (".pkl", ".pickle", ".p")
+_CORPORA = ("multi30k", "how2", "parallel")
 
 
 class Frame(Protocol):
@@ -56,11 +57,8 @@ def read(
     path = Path(source).expanduser()
     if not path.exists():
         raise UserError(f"There is no file {path}: check the path.")
-    if path.is_dir() and config.reader in _CORPORA:
-        return _CORPORA[config.reader](dataclasses.replace(config, path=str(path)))
-    if path.is_dir() and ravdess.is_ravdess(path) and ravdess.offers(path, like or ()):
-        wanted = config.modalities if like is None else tuple(like)
-        return ravdess.read_ravdess(path, dataclasses.replace(config, modalities=wanted))
+    if path.is_dir() and (dataset := _read_corpus(path, config, like)) is not None:
+        return dataset
     fields = (
         _folder_fields(path, config)
         if path.is_dir()
@@ -68,6 +66,9 @@ def read(
     )
     if fields:
         return from_fields(fields, config, like, labelled)
+    if path.is_dir() and labelled and config.reader in _CORPORA:
+        # This says which files the folder lacks.
+        return corpora.read_parallel(dataclasses.replace(config, path=str(path)), like)
     if like is None or labelled:
         raise UserError(
             f"{path} gives no labels: list the files in a table, with a column of paths and a "
@@ -100,6 +101,24 @@ def _memory_fields(source: Any) -> Fields:
     raise UserError(
         f"The data is a {type(source).__name__}: give a path, a dict of arrays or a data frame."
     )
+
+
+def _read_corpus(
+    folder: Path, config: DataConfig, like: Mapping[str, Trained] | None
+) -> Dataset | None:
+    """The folder as the config's corpus, as parallel text or as RAVDESS, if it is one of them."""
+    config = dataclasses.replace(config, path=str(folder))
+    if config.reader == "multi30k" and corpora.is_multi30k(folder):
+        return corpora.read_multi30k(config)
+    if config.reader == "how2" and corpora.is_how2(folder):
+        return corpora.read_how2(config)
+    translates = config.reader in _CORPORA or is_translation(config)
+    if translates and corpora.is_parallel(folder, config.corpus):
+        return corpora.read_parallel(config, like)
+    if ravdess.is_ravdess(folder) and ravdess.offers(folder, like or ()):
+        wanted = config.modalities if like is None else tuple(like)
+        return ravdess.read_ravdess(folder, dataclasses.replace(config, modalities=wanted))
+    return None
 
 
 def _folder_fields(folder: Path, config: DataConfig) -> Fields | None:
@@ -136,16 +155,11 @@ def _read_file(config: DataConfig) -> Dataset:
     return read(config.path, config)
 
 
-_Reader = Callable[[DataConfig], Dataset]
-_CORPORA: dict[str, _Reader] = {
-    "multi30k": corpora.read_multi30k,
-    "how2": corpora.read_how2,
-    "parallel": corpora.read_parallel,
-}
-READERS: dict[str, _Reader] = {
+READERS: dict[str, Callable[[DataConfig], Dataset]] = {
     "file": _read_file,
     "sarcasm": generate_sarcasm,
-    **_CORPORA,
+    "multi30k": corpora.read_multi30k,
+    "how2": corpora.read_how2,
     # The user's own parallel text may be a table as well as a folder.
     "parallel": _read_file,
 }
