@@ -10,7 +10,7 @@ from typing import Any, Protocol
 from fusion_jax.config import DataConfig
 from fusion_jax.data import corpora, media
 from fusion_jax.data.arrays import from_fields
-from fusion_jax.data.dataset import Dataset, Origin, Trained
+from fusion_jax.data.dataset import Dataset, Trained
 from fusion_jax.data.fields import Fields, plain_name
 from fusion_jax.data.layout import MARKS, is_translation
 from fusion_jax.data.readers import iemocap, ravdess, records, tfds
