@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
+from fusion_jax.data.media.formats import NPY_HEADER_LOCK
 from fusion_jax.files import CACHE_VARIABLE, cache_folder
 
 logger = logging.getLogger(__name__)
@@ -39,7 +40,8 @@ class FeatureCache:
             content, seal = entry[:-_SEAL_BYTES], entry[-_SEAL_BYTES:]
             if seal != _seal(path, content):
                 return None
-            return np.load(io.BytesIO(content), allow_pickle=False)
+            with NPY_HEADER_LOCK:
+                return np.load(io.BytesIO(content), allow_pickle=False)
         except (OSError, ValueError):
             return None
 

@@ -1,5 +1,6 @@
 """The kinds of media file, and what a reader of one kind provides."""
 
+import threading
 from pathlib import Path
 from typing import Literal, Protocol
 
@@ -18,6 +19,9 @@ MEDIA = {suffix: medium for medium, words in _SUFFIXES.items() for suffix in wor
 _TO_CONVERT = ".m4a .aac .wma .amr .mp4 .mov .avi .mkv .webm .flv .heic .heif"
 
 SUFFIXES = frozenset([*MEDIA, *_TO_CONVERT.split()])
+
+# NumPy reads an .npy header with `ast`, which in Python 3.11 can fail on two threads at once.
+NPY_HEADER_LOCK = threading.Lock()
 
 
 class BadFile(Exception):

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from fusion_jax.data.dataset import without_padding
-from fusion_jax.data.media.formats import BadFile
+from fusion_jax.data.media.formats import NPY_HEADER_LOCK, BadFile
 
 
 class ArrayExtractor:
@@ -25,7 +25,8 @@ class ArrayExtractor:
 def _open(path: Path) -> np.ndarray:
     """Mapping reads only the header, and admits neither pickles nor a file that is cut short."""
     try:
-        array = np.lib.format.open_memmap(path, mode="r")
+        with NPY_HEADER_LOCK:
+            array = np.lib.format.open_memmap(path, mode="r")
     except PermissionError:
         raise
     except Exception:  # A damaged header surfaces as anything that Python's parser raises.

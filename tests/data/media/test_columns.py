@@ -1,5 +1,8 @@
+import ast
 import subprocess
 import sys
+import threading
+import time
 import tracemalloc
 
 import numpy as np
@@ -18,7 +21,7 @@ def test_vectors_and_sequences_come_from_npy_files(tmp_path):
     vectors = read(save(tmp_path / "a.npy", [1, 2]), None, save(tmp_path / "b.npy", [0.5, np.nan]))
     assert (vectors.kind, vectors.width, vectors.rows.dtype) == ("vector", 2, np.float32)
     np.testing.assert_array_equal(vectors.rows, [[1, 2], [np.nan, np.nan], [0.5, np.nan]])
-    arrays = [np.arange(6).reshape(3, 2).T, np.zeros((1, 3)), np.zeros((0, 3))]
+    arrays = [np.arange(6).reshape(3, 2).T, np.ones((1, 3)), np.zeros((0, 3))]
     sequences = read(*(save(tmp_path / f"{k}.npy", x) for k, x in enumerate(arrays)), None)
     assert (sequences.kind, sequences.width) == ("sequence", 3)
     assert [steps.tolist() for steps in sequences.rows] == [*(x.tolist() for x in arrays), []]
@@ -67,16 +70,32 @@ def test_a_column_with_no_files_is_absent_throughout():
     assert len(column) == 2 and np.isnan(column.rows).all()
 
 
+def test_npy_headers_are_parsed_one_at_a_time(tmp_path, monkeypatch):
+    """Else Python 3.11's parser now and then fails, and a sound file is called damaged."""
+    parse, busy = ast.literal_eval, threading.Lock()
+
+    def parse_alone(text):
+        assert busy.acquire(blocking=False)
+        time.sleep(0.002)
+        busy.release()
+        return parse(text)
+
+    monkeypatch.setattr(ast, "literal_eval", parse_alone)
+    assert len(read(*[save(tmp_path / "a.npy", [1, 2])] * 20)) == 20
+
+
 def test_long_sequences_stay_on_disk(tmp_path, monkeypatch):
     monkeypatch.setattr(storage, "MEMORY_BYTES", 2**20)
-    paths = [save(tmp_path / f"{k}.npy", np.full((1000 + k, 64), k, np.int8)) for k in range(40)]
+    paths = [
+        save(tmp_path / f"{k}.npy", np.full((1000 + k, 64), k + 1, np.int8)) for k in range(40)
+    ]
     tracemalloc.start()
     column = read(*paths)
     held = tracemalloc.get_traced_memory()[0]
     tracemalloc.stop()
     assert held < 2**21 < sum(steps.nbytes for steps in column.rows) / 4
     for k, steps in enumerate(column.rows):
-        assert steps.shape == (1000 + k, 64) and (steps == k).all()
+        assert steps.shape == (1000 + k, 64) and (steps == k + 1).all()
 
 
 def test_decoders_are_loaded_only_when_needed():
