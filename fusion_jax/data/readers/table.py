@@ -132,11 +132,10 @@ def _lone_header(sample: list[_Row], known: Set[str]) -> int | None:
 def _header_line(sample: list[_Row], known: Set[str]) -> int:
     """The header is the first row with a known name, or else the first full one."""
     full = min(_usual_width(sample)[0], max(_filled(row) for _, row in sample))
-    named = (
-        line for line, row in sample if _filled(row) >= min(2, full - 1) and _names_any(row, known)
-    )
     # pandas leaves its index without a name.
-    whole = (line for line, row in sample if _filled(row) + (not row[0].strip()) >= full)
+    sizes = [(line, row, _filled(row) + (not row[0].strip())) for line, row in sample]
+    named = (line for line, row, size in sizes if size >= min(2, full) and _names_any(row, known))
+    whole = (line for line, _, size in sizes if size >= full)
     return next(itertools.chain(named, whole))
 
 
