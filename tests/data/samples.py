@@ -28,7 +28,7 @@ def read_like(trained_on, source, labelled=False, **config):
 
 def task_of(dataset, kind="auto", rows=None):
     rows = np.arange(len(dataset)) if rows is None else np.array(rows)
-    return choose_task(dataset, TaskConfig(kind=kind)).fit(dataset, rows)
+    return choose_task(dataset, TaskConfig(kind=kind)).fit(dataset, rows, DataConfig())
 
 
 def write(folder, text, name="data.csv"):

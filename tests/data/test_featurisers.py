@@ -11,7 +11,7 @@ from data.samples import read, write
 from sklearn.preprocessing import StandardScaler
 
 from fusion_jax import UserError
-from fusion_jax.config import DataConfig
+from fusion_jax.config import DataConfig, MediaConfig
 from fusion_jax.data import saving
 from fusion_jax.data.featurisers import MAX_STEPS, UNKNOWN, fit_featurisers, prepare_inputs
 from fusion_jax.data.text import read_word_vectors, tokenise
@@ -105,3 +105,16 @@ def test_other_features_and_overlong_rows_are_refused(tmp_path):
     featurisers, _ = fitted(write(tmp_path, "a,b\n1,2\n"), 1)
     with pytest.raises(UserError, match="other columns"):
         prepare_inputs(read(write(tmp_path, "a,c\n1,2\n")), featurisers)
+
+
+def test_text_leads_and_features_of_that_name_keep_their_place():
+    data = {"audio": [1.0], "comment": ["a b"], "text": ["c d"], "label": ["x"]}
+    for text, order in ((["c d"], "text comment audio"), ([2.0], "comment audio text")):
+        featurisers = fit_featurisers(read(data | {"text": text}), np.arange(1), DataConfig())
+        assert list(featurisers) == order.split()
+
+
+def test_fine_tuning_with_no_pictures_is_refused():
+    config = DataConfig(media=MediaConfig(tune_images=True))
+    with pytest.raises(UserError, match="tune_images needs picture files, but none of image"):
+        fit_featurisers(read({"image": np.eye(2), "label": ["a", "b"]}), np.arange(2), config)

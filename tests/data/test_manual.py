@@ -5,8 +5,7 @@ import re
 import tracemalloc
 from pathlib import Path
 
-from data.benchmark import prepare, write_files
-
+from benchmarks.table_scaling import prepare, write_files
 from fusion_jax.config import DataConfig
 
 MANUAL = (Path(__file__).parents[2] / "docs" / "own_data.md").read_text(encoding="utf-8")

@@ -185,3 +185,15 @@ def test_a_frame_names_rows_by_its_index():
     frame = pd.DataFrame({"x": [1, "oops", 3], "label": [0, 1, 0]}, index=[10, 20, 30])
     with pytest.raises(UserError, match=r"row 20 \(x is 'oops'\)"):
         read(frame)
+
+
+def test_a_padded_sequence_is_the_same_in_a_file_of_its_own(tmp_path):
+    padded = np.array([[0, 0], [1, 2], [0, 0], [3, 0], [np.nan, 0]])
+    np.save(tmp_path / "x.npy", padded)
+    for source in (write(tmp_path, "x,label\nx.npy,a\n"), {"x": padded[None], "label": ["a"]}):
+        np.testing.assert_array_equal(read(source).modalities["x"].rows[0], padded[1:4])
+
+
+def test_lists_of_labels_are_sets_under_any_name(tmp_path):
+    path = write(tmp_path, '{"x": 1, "moods": ["sad", "angry"]}', "data.jsonl")
+    assert read(path, columns={"label": ["moods"]}).labels.tolist() == ["sad;angry"]

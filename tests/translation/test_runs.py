@@ -108,11 +108,11 @@ def test_a_text_file_gives_a_line_for_each_line(text_run, tmp_path, capsys):
     found = (tmp_path / "out.txt").read_text().splitlines()
     assert [bool(line) for line in found] == [True, False, False, True, True, True]
     assert (found[0], found[-1]) == ("grand chien court", "chat mange chien")
-    assert "Sentence 4: characters that training never saw" in capsys.readouterr().err
+    assert "read as unknown, in line 4." in capsys.readouterr().err
     cli.main([*command, f"--output={tmp_path}/out.csv"])
     with (tmp_path / "out.csv").open() as file:
         assert [row["prediction"] for row in csv.DictReader(file)] == found
-    with pytest.raises(UserError, match="Sentence 2 has more than 2000 subwords"):
+    with pytest.raises(UserError, match="more than 2000 subwords in row 1"):
         text_run.predict({"text": ["dog", "dog " * 2001]})
 
 

@@ -75,6 +75,11 @@ def test_moses_tokens_and_back():
     assert moses.to_sentences(tokens[:2], "fr") == ['L\'homme dit "oui" à tom & léa.', ""]
 
 
+def test_moses_tokens_are_not_escaped_twice():
+    lines = ["a man &apos;s [v] says &quot; hi &quot; .", "tom &amp; ann ."]
+    assert moses.to_tokens(lines, "en") == lines
+
+
 def test_cross_entropy_equals_optax():
     logits, targets = np.random.default_rng(0).normal(size=(2, 3, 5)), np.array([[0, 4, 2]] * 2)
     expected = optax.softmax_cross_entropy(logits, optax.smooth_labels(np.eye(5)[targets], 0.1))

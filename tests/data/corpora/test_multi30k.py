@@ -1,3 +1,4 @@
+import dataclasses
 import functools
 import hashlib
 import http.server
@@ -9,6 +10,7 @@ import numpy as np
 import pytest
 from corpus_files import MULTI30K_SIZES, data_config, write_lines, write_multi30k
 
+from fusion_jax.config import MediaConfig
 from fusion_jax.data.corpora import multi30k_download, multi30k_images, read_multi30k
 from fusion_jax.data.dataset import Column
 from fusion_jax.errors import UserError
@@ -120,6 +122,16 @@ def test_pictures_are_matched_by_the_image_lists(root, pictures):
     dataset = read_multi30k(data_config(root, only_with_image=True, test_split="test_2017_mscoco"))
     assert dataset.ids.tolist() == ["train:2", "val:1", "test_2017_mscoco:4"]
     assert dataset.modalities["image"].rows.ravel().tolist() == [10, 8, 21]
+
+
+def test_fine_tuning_takes_the_pictures_or_nothing(root, pictures):
+    write_subset(root)
+    config = data_config(root, only_with_image=True)
+    config = dataclasses.replace(config, media=MediaConfig(tune_images=True))
+    assert read_multi30k(config).row_names == ["train line 2", "val line 1"]
+    shutil.rmtree(pictures)
+    with pytest.raises(UserError, match="tune_images needs the training lines' photos"):
+        read_multi30k(config)
 
 
 def test_features_win_unless_the_pictures_are_named(root, pictures):
