@@ -61,7 +61,7 @@ def test_the_run_prints_what_it_read(trained):
         "rows: 12 train, 4 valid, 4 test",
         "classes, in train/valid/test: high 6/2/2, low 6/2/2",
         "not used: column 1 (a row index)",
-        "text: text; up to 3 words",
+        "text: text; up to 3 tokens",
         "from audio files; absent from 1 rows",
         "features: vectors of width 3; from age, sex (2 categories); 1 NaN or infinite",
     ):

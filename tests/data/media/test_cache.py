@@ -45,7 +45,7 @@ def test_every_setting_and_the_version_are_part_of_the_key(tmp_path, decoded, mo
     changes = {"audio": "sequence", "spectrum": "mfcc", "mel_bands": 24}
     changes |= {"cepstra": 12, "stack": 2, "trim_db": None}
     fields = {field.name for field in dataclasses.fields(MediaConfig)}
-    assert fields - changes.keys() == {"image_layer", "image_weights"}
+    assert fields - changes.keys() == {"image_layer", "image_weights", "tune_images"}
     path = record(tmp_path / "a.wav")
     read(path)
     for name, value in changes.items():
