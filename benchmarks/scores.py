@@ -131,8 +131,10 @@ def multi30k(lab: Lab) -> Iterator[Row]:
             found["test bleu, from raw sentences"] = bleu_from_raw_sentences(run)
         return found
 
+    yield "text", lab.runs("multi30k:text", seeds=1), measure
+    short = {"train.epochs": 10, "train.weight_decay": 0.05}
     for name in TRANSLATORS:
-        yield name, lab.runs(f"multi30k:{name}", seeds=1), measure
+        yield f"{name}, short", lab.runs(f"multi30k:{name}", short, seeds=1), measure
 
 
 def bleu_from_raw_sentences(run: Run) -> float:

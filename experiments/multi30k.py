@@ -19,7 +19,7 @@ CONFIG = Config(
     fusion=FusionConfig(width=256, dropout=0.1),
     task=TaskConfig(kind="translation", label_smoothing=0.1),
     train=TrainConfig(
-        epochs=10, batch_size=64, learning_rate=3e-3, weight_decay=0.05, length_buckets=6
+        epochs=18, batch_size=64, learning_rate=3e-3, weight_decay=0.1, length_buckets=6
     ),
 )
 
@@ -27,6 +27,8 @@ _MASKED = {
     "data.corpus.masked": True,
     "data.corpus.only_with_image": True,
     "data.corpus.subwords": 2000,
+    "train.epochs": 10,
+    "train.weight_decay": 0.05,
     "train.batch_size": 48,
     "train.length_buckets": 3,
 }

@@ -21,7 +21,6 @@ VARIANTS: dict[str, dict[str, Any]] = {
     "learned_ranks": {
         **_LOW_RANK,
         "substrate": {"kind": "tensor_train", "rank": 6},
-        "train.epochs": 20,
-        "stages": {"ranks": {"train.rank_prior": 0.1, "train.epochs": 60}},
+        "stages": {"ranks": {"substrate.kind": "tensor_train", "train.rank_prior": 0.33}},
     },
 }

@@ -37,6 +37,10 @@ def main(argv: Sequence[str] | None = None) -> None:
         _fail(str(error))
     except OSError as error:
         _fail(f"{error.filename}: {error.strerror}." if error.filename else str(error))
+    except (MemoryError, RuntimeError) as error:
+        if isinstance(error, RuntimeError) and "RESOURCE_EXHAUSTED" not in str(error):
+            raise
+        _fail("Out of memory: lower train.batch_size, or the model's widths.")
     except KeyboardInterrupt:
         _fail("Stopped. A training run resumes with the same command.", status=130)
 
@@ -188,6 +192,8 @@ def _show_progress(quiet: bool) -> None:
 
     # Orbax reports each save through absl.
     library_logging.set_verbosity(library_logging.ERROR)
+    # It would repeat a damaged checkpoint's fault for each array.
+    logging.getLogger("asyncio").setLevel(logging.CRITICAL)
     logger = logging.getLogger("fusion_jax")
     logger.setLevel(logging.WARNING if quiet else logging.INFO)
     logger.handlers, logger.propagate = [logging.StreamHandler()], False

@@ -140,7 +140,7 @@ def _check_follows(config: Config, source: Run) -> None:
         raise UserError(f"{place} does {fitted.task.kind}: match task.kind to it.")
     for name, (old, new) in differences(source.config, config).items():
         # Unset, the word vectors are simply the source's.
-        if _FEATURE_FIELDS.fullmatch(name) and (name != "data.word_vectors" or (new and not old)):
+        if _FEATURE_FIELDS.fullmatch(name) and (name != "data.word_vectors" or new):
             raise UserError(f"{place} made its features with {name}={old}, not {new}: match it.")
 
 

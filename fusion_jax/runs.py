@@ -22,6 +22,7 @@ from fusion_jax.models.model import Model, Trained, Variables
 from fusion_jax.tasks.base import Metrics
 from fusion_jax.training.folder import Fitted, RunFolder
 from fusion_jax.training.scoring import Scorer
+from fusion_jax.training.stages import stage_configs
 
 logger = logging.getLogger(__name__)
 
@@ -44,8 +45,12 @@ class Run:
 
     @functools.cached_property
     def trained(self) -> Trained:
-        """The checkpoint that validation selected."""
-        model, variables = self.folder.load_model(FINAL_STAGE, self.fitted)
+        """The checkpoint that validation selected, in the last stage that has one."""
+        reached = [name for name in stage_configs(self.config) if self.folder.has_model(name)]
+        stage = FINAL_STAGE if self.folder.is_finished or not reached else reached[-1]
+        model, variables = self.folder.load_model(stage, self.fitted)
+        if not self.folder.is_finished:
+            logger.warning("%s is not finished: this is stage %s so far.", self.workdir, stage)
         return Trained(model if self.beam is None else model.with_beam(self.beam), variables)
 
     @property
@@ -76,10 +81,8 @@ class Run:
         rows = np.arange(len(dataset))
         if split or data is None or dataset.fingerprint() == self.fitted.fingerprint:
             rows = self.rows(dataset, split or "test")
-        if split in (None, "test"):
-            digests = dataset.row_digests(rows, self.fitted.featurisers)
-            if seen := np.isin(digests, self.fitted.seen_rows).sum():
-                logger.warning("%d of these %d rows were trained or validated on.", seen, len(rows))
+        if split in (None, "test") and (seen := self.count_seen(dataset, rows)):
+            logger.warning("%d of these %d rows were trained or validated on.", seen, len(rows))
         logger.info("Scoring %d of the %d rows of %s.", len(rows), len(dataset), dataset.source)
         task = self.fitted.task
         return task.metrics(self.outputs(dataset, rows), task.targets(dataset)[rows])
@@ -125,6 +128,11 @@ class Run:
             raise UserError(f"There is no split {split!r}: {suggest(split, Splits._fields)}")
         splits = split_rows(dataset, self.config.data, self.fitted.task.strata(dataset))
         return getattr(splits, split)
+
+    def count_seen(self, dataset: Dataset, rows: np.ndarray) -> int:
+        """How many of these rows were trained or validated on."""
+        digests = dataset.row_digests(rows, self.fitted.featurisers)
+        return int(np.isin(digests, self.fitted.seen_rows).sum())
 
     def outputs(self, dataset: Dataset, rows: np.ndarray) -> np.ndarray:
         """The model's raw outputs, such as logits, for these rows."""

@@ -71,8 +71,16 @@ def encoder_config(config: Config, modality: str) -> EncoderConfig:
 
 
 def stage_config(config: Config, stage: str) -> Config:
-    """The whole config of one of the earlier stages."""
-    return override(dataclasses.replace(config, stages={}), config.stages[stage])
+    """The whole config of one of the earlier stages. One with no phases inherits no chip."""
+    base, changes = dataclasses.replace(config, stages={}), config.stages[stage]
+    substrate = override(base, changes).substrate
+    if "photonic" not in (substrate.kind, *(layer.kind for layer in substrate.layers.values())):
+        changes = {
+            "train.chip": None,
+            "train.chip_errors": {},
+            "train.chip_corrected": False,
+        } | changes
+    return override(base, changes)
 
 
 def _checked_stage(config: Config, stage: str) -> dict[str, Any]:

@@ -16,8 +16,6 @@ from fusion_jax.noise import Noise
 from fusion_jax.substrates import Substrate
 from fusion_jax.tasks.base import Memory
 
-# Attention scores in one batch. Training holds about four copies: 8 GB at this size.
-MAX_ATTENTION_SCORES = 2**29
 # At full size the positions would drown word vectors, whose entries are about 0.3.
 _POSITION_SCALE = 0.2
 
@@ -108,16 +106,11 @@ class Encoder(nn.Module):
     def _attention(
         self, x: jax.Array, mask: jax.Array, substrate: Substrate, noise: Noise
     ) -> list[jax.Array]:
-        config, (batch, steps, _) = self.config, x.shape
+        config, steps = self.config, x.shape[1]
         if config.width % config.heads:
             raise UserError(
                 f"{self.modality}'s encoder has width {config.width} and {config.heads} heads: "
                 "make encoder.width a multiple of encoder.heads."
-            )
-        if batch * config.heads * steps**2 > MAX_ATTENTION_SCORES:
-            raise UserError(
-                f"Attention over {steps} steps of {self.modality} is too large for memory: "
-                f"lower train.batch_size, or set encoders.{self.modality}.kind=bilstm."
             )
         if x.shape[-1] != config.width:
             x = substrate.linear(f"{self.modality}/input", x, config.width)

@@ -12,6 +12,11 @@ from fusion_jax.errors import UserError, suggest
 from fusion_jax.models.building import plan_model
 from fusion_jax.models.model import Model, Variables
 from fusion_jax.substrates import Layer, Product, bound
+from fusion_jax.substrates.weights import photonic_shapes
+
+MAX_BYTES = 8 * 2**30
+# For one chip on a small CPU. A study with its sweeps simulates about 900.
+MAX_SECONDS = 2.0
 
 _Record = TypeVar("_Record", photonics.ChipSpec, photonics.DeviceFigures)
 
@@ -35,19 +40,37 @@ def _changed(record: _Record, changes: Mapping[str, float], what: str) -> _Recor
 
 
 def plan_photonic(model: Model, rank: int | None = None) -> Model:
-    """The model with its layers as phases: exactly as they are, or else at TT rank `rank`.
+    """The model with its layers as phases: exactly as they are, or with no rank above `rank`.
 
     A model that is partly photonic already keeps its other layers electronic, as its config chose.
     """
     parts: dict[str, Layer | Product] = {**model.layers, **model.products}
     is_mixed = any(layer.kind == "photonic" for layer in model.layers.values())
-    moved = LayerConfig(kind="photonic", rank=rank)
-    layers = {
-        name: LayerConfig(kind=part.kind) if is_mixed and part.kind != "photonic" else moved
-        for name, part in parts.items()
-    }
+
+    def moved(part: Layer | Product) -> LayerConfig:
+        if is_mixed and part.kind != "photonic":
+            return LayerConfig(kind=part.kind)
+        if rank is None or isinstance(part, Product):
+            return LayerConfig(kind="photonic")
+        if len(part.shape.in_modes) == 1:
+            return LayerConfig(kind="photonic", rank=rank)
+        ranks = tuple(min(bond, rank) for bond in part.shape.ranks)
+        return LayerConfig("photonic", None, None, part.shape.in_modes, part.shape.out_modes, ranks)
+
+    layers = {name: moved(part) for name, part in parts.items()}
     config = dataclasses.replace(model.config, substrate=SubstrateConfig("photonic", layers=layers))
     return plan_model(config, model.inputs, model.task, model)
+
+
+def simulation_fault(model: Model, spec: photonics.ChipSpec, *, gradient: bool = False) -> str:
+    """Why one such chip is too large to simulate, or nothing if it is not."""
+    size = photonics.simulation_size(photonic_shapes(model.layers), spec)
+    memory = size.gradient_memory_bytes if gradient else size.memory_bytes
+    if memory > MAX_BYTES:
+        return f"it needs {memory / 2**30:.0f} GiB, and the limit is {MAX_BYTES >> 30}"
+    if size.seconds > MAX_SECONDS:
+        return f"each takes about {size.seconds:.0f} s, and the limit is {MAX_SECONDS:.0f}"
+    return ""
 
 
 def on_random_chip(

@@ -67,7 +67,9 @@ class Network(nn.Module):
             values, length = map(jnp.asarray, inputs[x.name])
             latents[x.name], memories[x.name] = self._encoder(x)(values, length, substrate, noise)
             present[x.name] = length > 0
-        fused = fusion_method(config)(config.fusion, self.task.outputs, name="fusion")(
+        text = next((x.name for x in self.inputs if x.kind == "text"), None)
+        fusion = dataclasses.replace(config.fusion, target=config.fusion.target or text)
+        fused = fusion_method(config)(fusion, self.task.outputs, name="fusion")(
             {name: part.vector for name, part in latents.items()}, present, substrate, noise
         )
         outputs = fused.vector
@@ -76,7 +78,7 @@ class Network(nn.Module):
                 fused=noise.dropout("fused", outputs, config.fusion.dropout),
                 present=jnp.stack(list(present.values())).any(axis=0),
                 memories={name: memory for name, memory in memories.items() if memory},
-                text=next((x.name for x in self.inputs if x.kind == "text"), None),
+                text=text,
             )
             outputs = self.task.head(context, target, config, substrate, noise)
         elif self.task.searches:

@@ -106,7 +106,7 @@ def study_chip(
         results["scores"]["trained"] = labelled.trained_scores[metric]
         if sweeps:
             logger.info("Sweeping each error source.")
-            results["sweeps"] = run_sweeps(bench, spec, metric, chips)
+            results["sweeps"] = run_sweeps(bench, trained.model, spec, metric, chips)
     folder = Path(output).expanduser() if output else run.workdir / "chip"
     _write(folder, trained, ranges, results)
     return ChipStudy(folder, results)
@@ -127,6 +127,11 @@ class _Labelled:
         examples = Examples(prepare_inputs(dataset, run.fitted.featurisers))
         training, rows = run.rows(dataset, "train"), run.rows(dataset, split)
         targets = task.targets(dataset)
+        if split == "test" and (seen := run.count_seen(dataset, rows)) > len(rows) / 100:
+            raise UserError(
+                f"{seen} test rows of {dataset.source} were trained or validated on: give the "
+                "run's own data as it was, or data with a split column."
+            )
         outputs = finite_outputs(run.trained, examples, rows, dataset)
         return cls(examples, targets, training, rows, task.metrics(outputs, targets[rows]))
 

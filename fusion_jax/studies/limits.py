@@ -2,14 +2,10 @@
 
 from fusion_jax import photonics
 from fusion_jax.errors import UserError
-from fusion_jax.models.hardware import plan_photonic
+from fusion_jax.models.hardware import plan_photonic, simulation_fault
 from fusion_jax.models.model import Model
 from fusion_jax.substrates.planning import MeshTooLarge
-from fusion_jax.substrates.weights import photonic_shapes
 
-MAX_BYTES = 8 * 2**30
-# For one chip on a small CPU. A study with its sweeps simulates about 900.
-MAX_SECONDS = 2.0
 _RANKS = (64, 48, 32, 24, 16, 12, 8, 6, 4, 3, 2, 1)
 
 
@@ -37,10 +33,5 @@ def _try(
         planned = plan_photonic(model, rank)
     except MeshTooLarge as error:
         return None, error.fault
-    size = photonics.simulation_size(photonic_shapes(planned.layers), spec)
-    memory = size.gradient_memory_bytes if tune else size.memory_bytes
-    if memory > MAX_BYTES:
-        return None, f"it needs {memory / 2**30:.0f} GiB, and the limit is {MAX_BYTES >> 30}"
-    if size.seconds > MAX_SECONDS:
-        return None, f"each takes about {size.seconds:.0f} s, and the limit is {MAX_SECONDS:.0f}"
-    return planned, ""
+    fault = simulation_fault(planned, spec, gradient=tune)
+    return (None if fault else planned), fault

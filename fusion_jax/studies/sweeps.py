@@ -1,10 +1,15 @@
 """Which error source hurts: the score against each one alone, and against the launch power."""
 
 import dataclasses
+import logging
 from typing import Any
 
 from fusion_jax import photonics
+from fusion_jax.models.hardware import simulation_fault
+from fusion_jax.models.model import Model
 from fusion_jax.studies.bench import Bench
+
+logger = logging.getLogger(__name__)
 
 SWEEP_CHIPS = 10
 LEVELS: dict[str, tuple[float, ...]] = {
@@ -45,12 +50,16 @@ def sweep_spec(spec: photonics.ChipSpec, source: str, level: float) -> photonics
 
 
 def run_sweeps(
-    bench: Bench, spec: photonics.ChipSpec, metric: str, chips: int
+    bench: Bench, model: Model, spec: photonics.ChipSpec, metric: str, chips: int
 ) -> dict[str, dict[str, list[float]]]:
     """By source: its levels, and the mean and spread of `metric` at each, with no remedy."""
     sweeps = {}
     for source, levels in LEVELS.items():
         specs = [sweep_spec(spec, source, level) for level in levels]
+        # Dispersion simulates every wavelength, so it can be too large when the chip is not.
+        if fault := simulation_fault(model, specs[-1]):
+            logger.warning("The sweep of %s is left out: %s.", source, fault)
+            continue
         scores = bench.scores(specs, min(chips, SWEEP_CHIPS), source)[metric]
         sweeps[source] = {
             "levels": list(levels),

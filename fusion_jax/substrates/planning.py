@@ -50,7 +50,9 @@ def plan_layer(
         if source and _keeps_shape(asked, config.max_mesh, *source):
             shape, wiring = source[0].shape, source[0].wiring
         else:
-            shape, wiring = _shape(layer, asked, config.max_mesh), None
+            shape = _shape(layer, asked, config.max_mesh)
+            same_ports = source and source[0].shape.in_modes == shape.in_modes
+            wiring = source[0].wiring if source and same_ports else None
         planned = dataclasses.replace(layer, kind=asked.kind, shape=shape, wiring=wiring)
         _check(planned, config.max_mesh)
     except UserError as error:

@@ -96,7 +96,8 @@ def convert(
     cores, kept, reshaped = {}, {}, {}
     for name, layer in layers.items():
         source = sources[name]
-        if (layer.shape, layer.wiring) != (source.shape, source.wiring):
+        is_unwired = name in rewired and source.wiring is None and len(layer.shape.in_modes) > 1
+        if is_unwired or (layer.shape, layer.wiring) != (source.shape, source.wiring):
             reshaped[name] = source
         elif layer.kind == source.kind:
             kept[name] = dict(source_weights[name])

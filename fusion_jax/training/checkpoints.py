@@ -20,8 +20,11 @@ def save(folder: Path, name: str, epoch: int, tree: Any, facts: dict[str, Any]) 
     path = folder.resolve() / f"{name}_{epoch}"
     if not path.exists():
         folder.mkdir(parents=True, exist_ok=True)
-        # Orbax returns 0-d arrays as Python numbers, and `load` makes them arrays again.
-        _orbax().save(path, jax.device_get(tree), custom_metadata=facts)
+        context = _orbax().Context()
+        # OCDBT's last step looks for its parts by a glob, and misses them under a name with [ ].
+        context.array.saving.use_ocdbt = False
+        with context:
+            _orbax().save(path, jax.device_get(tree), custom_metadata=facts)
 
 
 def load(folder: Path, name: str, epoch: int) -> tuple[Any, dict[str, Any]]:
@@ -53,6 +56,7 @@ def keep_only(folder: Path, **kept: int) -> None:
 
 
 def _as_array(leaf: Any) -> np.ndarray:
+    """Orbax returns 0-d arrays as Python numbers."""
     return np.asarray(leaf, {float: np.float32, int: np.int32}.get(type(leaf)))
 
 

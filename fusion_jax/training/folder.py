@@ -28,7 +28,8 @@ FORMAT_VERSION = 1
 # The stage that holds a copy of the model that `train.init_from` named.
 SOURCE_STAGE = "_source"
 
-_OWN_FILES = ("history.jsonl", "results.json", "checkpoints", "test_predictions.csv", "config.json")
+_START_FILES = ("run.json", "featurisers.npz", "checkpoints", "config.json")
+_TRAINED_FILES = ("history.jsonl", "results.json", "test_predictions.csv", "checkpoints/final")
 _PARTS = pydantic.TypeAdapter(tuple[list[Layer], list[Product]])
 
 
@@ -79,12 +80,17 @@ class RunFolder:
         """Refuse a folder that holds anything but a run of this very config."""
         if self.path.is_file():
             raise UserError(f"{self.path} is a file: give --workdir a folder.")
-        if not (self / "run.json").exists():
-            if found := [name for name in _OWN_FILES if (self / name).exists()]:
+        if not self.is_started:
+            # Only what a kill during `start` leaves may be written over.
+            is_ours = (self / "run.json").exists() and "format_version" in read_json(
+                self / "run.json"
+            )
+            names = _TRAINED_FILES if is_ours else _START_FILES + _TRAINED_FILES
+            if found := [name for name in names if (self / name).exists()]:
                 raise UserError(
                     f"{self.path} holds {listing(found)} but is not a run: use another --workdir."
                 )
-        elif self.is_started and (changed := differences(self.config(), config)):
+        elif changed := differences(self.config(), config):
             fields = (f"{name} is {old} there, {new} here" for name, (old, new) in changed.items())
             raise UserError(
                 f"{self.path} holds a run with another config ({listing(fields, most=20)}): "
@@ -141,6 +147,9 @@ class RunFolder:
             "products": products,
         }
         checkpoints.save(self.stage(stage), "best", epoch, trained.variables.params, facts)
+
+    def has_model(self, stage: str) -> bool:
+        return bool(checkpoints.epochs(self.stage(stage), "best"))
 
     def load_model(self, stage: str, fitted: Fitted, epoch: int | None = None) -> Trained:
         """The stage's best model: that of `epoch`, or else the newest."""

@@ -10,6 +10,7 @@ import numpy as np
 from fusion_jax import photonics
 from fusion_jax.data.batching import NO_ROW, Batch, Examples, ordered_batches
 from fusion_jax.models.hardware import on_random_chip
+from fusion_jax.models.memory import rows_that_fit
 from fusion_jax.models.model import Model, Variables
 from fusion_jax.training import sharding
 
@@ -27,6 +28,8 @@ class Scorer:
         longest = max(column.lengths[rows].max() for column in inputs.columns)
         is_light = longest <= _SHORT_STEPS and not any(x.backbone for x in model.inputs)
         size = train.batch_size * (_LARGER_BATCH if is_light else 1)
+        # Padding can double a row's attention scores.
+        size = max(1, min(size, rows_that_fit(model, examples, rows)[0] // 2))
         self._rows = rows
         self._kept: list[tuple[np.ndarray, Batch]] | None = None
         self._make_batches = functools.partial(

@@ -10,8 +10,11 @@ from fusion_jax.config.edit import FINAL_STAGE, stage_config
 from fusion_jax.errors import UserError
 from fusion_jax.models import ranks
 from fusion_jax.models.building import check_names, initialise, plan_model
+from fusion_jax.models.hardware import simulation_fault
 from fusion_jax.models.losses import training_chip
+from fusion_jax.models.memory import check_batch_fits
 from fusion_jax.models.model import Model, Trained
+from fusion_jax.models.network import has_fixed_vectors
 from fusion_jax.substrates.planning import layer_config
 from fusion_jax.training.folder import SOURCE_STAGE, RunFolder
 from fusion_jax.training.loop import Stage, check_selection, saved_progress
@@ -39,11 +42,19 @@ def check_stages(
             model = plan_model(stage, material.fitted.inputs, material.fitted.task, source)
             check_names(model, modalities)
             check_selection(model, material)
-            training_chip(model)
+            check_batch_fits(model, material.examples, material.splits.train)
+            if (spec := training_chip(model)) and (
+                fault := simulation_fault(model, spec, gradient=True)
+            ):
+                raise UserError(
+                    f"train.chip is too large to simulate: {fault}. Lower substrate.rank."
+                )
             if stage.train.rank_prior:
                 ranks.check_has_ranks(model)
             if source is None:
                 _check_needs_no_source(model)
+            else:
+                _check_keeps_word_vectors(model, source)
         except UserError as error:
             where = f"In stages.{name}: " if name in config.stages else ""
             raise UserError(f"{where}{error}") from None
@@ -59,6 +70,15 @@ def _check_needs_no_source(model: Model) -> None:
             f"{'train.distil' if config.train.distil else 'learn_wiring'} needs a trained model "
             "to learn from: set train.init_from, or put a stage before this one."
         )
+
+
+def _check_keeps_word_vectors(model: Model, source: Model) -> None:
+    for x in model.inputs:
+        if has_fixed_vectors(x, model.config) and not has_fixed_vectors(x, source.config):
+            raise UserError(
+                f"The model before this one tuned the word vectors of {x.name}, which would be "
+                "lost: set encoder.tune_word_vectors=true here too."
+            )
 
 
 def run_stages(

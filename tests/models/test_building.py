@@ -147,3 +147,13 @@ def test_the_mosi_chip_is_within_half_of_the_papers_mzis():
     assert cost.weights <= 1152
     assert cost.mzis_paper_rule <= 845
     assert cost.largest_mesh <= 8
+
+
+def test_adversarial_fusion_generates_from_text_wherever_it_stands():
+    model = plan_model(tiny.config(fusion__method="adversarial"), INPUTS[::-1], TASK)
+    assert model.layers["adversarial/generator_0"].after == ("text/latent",)
+
+
+def test_a_stage_with_no_phases_inherits_no_chip():
+    stages = stage_configs(load_config("mosi:tomfn", {"train.chip": "harsh"}))
+    assert [stage.train.chip for stage in stages.values()][-2:] == [None, "harsh"]

@@ -165,3 +165,17 @@ def test_a_chip_too_large_is_refused_with_the_rank_that_fits(run):
         plan_within_limits(model, None, spec, tune=False)
     rank = int(str(refusal.value).split("--rank=")[1].split(",")[0])
     assert plan_within_limits(model, rank, spec, tune=False).weights < model.weights
+
+
+def test_a_lower_rank_keeps_a_designs_modes_and_wiring_and_a_higher_one_adds_nothing(run):
+    before, after = (
+        model.layers["voice/mlp_0"] for model in (run.model, plan_photonic(run.model, 1))
+    )
+    assert (after.wiring, after.shape.in_modes) == (before.wiring, before.shape.in_modes)
+    assert after.shape.ranks == (1, 1, 1)
+    assert plan_photonic(run.model, 8).layers == run.model.layers
+
+
+def test_data_whose_test_rows_were_trained_on_is_refused(run):
+    with pytest.raises(UserError, match="were trained or validated on"):
+        fusion_jax.study_chip(run, data=DATA | {"split": np.roll(DATA["split"], 1)})

@@ -138,3 +138,31 @@ def test_a_newer_format_and_a_damaged_checkpoint_are_named(tmp_path):
     (tmp_path / "run.json").write_text(json.dumps(facts | {"format_version": 99}))
     with pytest.raises(UserError, match=r"run format 99.*upgrade"):
         fusion_jax.load_run(tmp_path)
+
+
+def test_a_run_that_lost_its_config_is_not_taken_over(tmp_path):
+    fusion_jax.train(tiny.config(), tmp_path, data=DATA)
+    (tmp_path / "config.json").unlink()
+    with pytest.raises(UserError, match="is not a run"):
+        fusion_jax.train(tiny.config(fusion__method="tensor"), tmp_path, data=DATA)
+
+
+def test_a_folders_name_may_look_like_a_pattern(tmp_path):
+    run = fusion_jax.train(tiny.config(), tmp_path / "[thesis] lr[1] *?", data=DATA)
+    assert run.evaluate(DATA) == run.results["test"]
+
+
+def test_a_run_that_stopped_in_an_early_stage_uses_that_stages_model(tmp_path):
+    run = fusion_jax.train(STAGED, tmp_path, data=DATA)
+    (tmp_path / "results.json").unlink()
+    shutil.rmtree(tmp_path / "checkpoints" / "final")
+    best = max(x["valid"]["accuracy"] for x in run.history if x["stage"] == "first")
+    assert fusion_jax.evaluate(tmp_path, DATA, "valid")["accuracy"] == best
+
+
+def test_a_batch_too_large_for_memory_is_refused_before_training(tmp_path):
+    data = DATA | {"face": np.ones((120, 5000, 1), "f")}
+    config = tiny.config(encoders__face__kind="attention")
+    with pytest.raises(UserError, match=r"5000 steps of face: set train\.batch_size to 10 or less"):
+        fusion_jax.train(config, tmp_path / "run", data=data)
+    assert not (tmp_path / "run").exists()

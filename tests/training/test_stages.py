@@ -69,7 +69,7 @@ def test_one_command_trains_dense_then_converts_rewires_and_distils(tmp_path):
 
 def test_a_fault_in_a_late_stage_is_found_before_training(tmp_path):
     with pytest.raises(UserError, match="needs photonic layers"):
-        train(tmp_path / "run", train__chip="harsh", stages={"first": {"train.chip": None}})
+        train(tmp_path / "run", train__chip="harsh", stages={"first": {"seed": 1}})
     with pytest.raises(UserError, match=r"train\.distil needs a trained model"):
         train(tmp_path / "run", train__distil=0.5)
     assert not (tmp_path / "run").exists()
