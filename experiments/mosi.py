@@ -1,4 +1,13 @@
-"""Sentiment from text and audio on CMU-MOSI."""
+"""Sentiment from text and audio on CMU-MOSI.
+
+    fusion-jax train --config=mosi:tomfn --config.data.path=mosi.npz \\
+        --config.data.word_vectors=glove.300d.txt
+
+`lmf` is low-rank fusion with an LSTM. `tomfn` is our photonic design within the TOMFN paper's
+budget: it trains densely, learns in which order to wire the 300 entries of a word vector into a
+small tensor train, and goes on as phases. Each takes under a minute on 2 cores. docs/results.md has
+the scores, and third_party/mosi.md the data's sources.
+"""
 
 from typing import Any
 

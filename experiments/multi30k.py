@@ -1,4 +1,11 @@
-"""English to French captions on Multi30K, with or without the photo."""
+"""English to French captions on Multi30K, with or without the photo.
+
+    fusion-jax train --config=multi30k:text
+    fusion-jax train --config=multi30k:masked_transfusion --config.data.path=multi30k
+
+With no `data.path` the text is downloaded; docs/corpora.md says where images and masked text go.
+docs/results.md has the run times and the scores.
+"""
 
 from typing import Any
 

@@ -4,8 +4,11 @@ Orbax commits a checkpoint by renaming it, so each is whole or absent. The best 
 the latest that refers to it, and old ones go last: a kill at any moment leaves a pair that agree.
 """
 
+import contextlib
 import re
 import shutil
+import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -17,20 +20,18 @@ from fusion_jax.errors import UserError
 
 def save(folder: Path, name: str, epoch: int, tree: Any, facts: dict[str, Any]) -> None:
     """Write arrays and JSON facts, unless they are there: a run repeats itself exactly."""
-    path = folder.resolve() / f"{name}_{epoch}"
-    if not path.exists():
+    if not (folder / f"{name}_{epoch}").exists():
         folder.mkdir(parents=True, exist_ok=True)
-        context = _orbax().Context()
-        # OCDBT's last step looks for its parts by a glob, and misses them under a name with [ ].
-        context.array.saving.use_ocdbt = False
-        with context:
-            _orbax().save(path, jax.device_get(tree), custom_metadata=facts)
+        with _plain_path(folder) as plain:
+            _orbax().save(plain / f"{name}_{epoch}", jax.device_get(tree), custom_metadata=facts)
 
 
 def load(folder: Path, name: str, epoch: int) -> tuple[Any, dict[str, Any]]:
-    path = folder.resolve() / f"{name}_{epoch}"
+    path = folder / f"{name}_{epoch}"
     try:
-        tree, facts = _orbax().load(path), _orbax().metadata(path).custom_metadata
+        with _plain_path(folder) as plain:
+            tree = _orbax().load(plain / path.name)
+            facts = _orbax().metadata(plain / path.name).custom_metadata
     except Exception as error:
         raise UserError(
             f"Cannot read the checkpoint {path} ({type(error).__name__}): "
@@ -53,6 +54,23 @@ def keep_only(folder: Path, **kept: int) -> None:
         if path.name not in names and path.is_dir():
             # Renamed first, so that a half-deleted checkpoint never looks whole.
             shutil.rmtree(path if path.suffix == ".old" else path.rename(f"{path}.old"))
+
+
+@contextlib.contextmanager
+def _plain_path(folder: Path) -> Iterator[Path]:
+    """An absolute path with no bracket in it.
+
+    Orbax looks for its own files by a glob. Under a name such as `lr[1]` it finds none, and
+    commits a checkpoint that cannot be read.
+    """
+    folder = folder.resolve()
+    if "[" not in str(folder):
+        yield folder
+        return
+    with tempfile.TemporaryDirectory() as scratch:
+        link = Path(scratch) / "checkpoints"
+        link.symlink_to(folder, target_is_directory=True)
+        yield link
 
 
 def _as_array(leaf: Any) -> np.ndarray:
