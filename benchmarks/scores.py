@@ -78,9 +78,10 @@ def ravdess(lab: Lab) -> Iterator[Row]:
 
 
 def ranks(lab: Lab) -> Iterator[Row]:
-    for rank in (2, 3, 4):
-        changes = {"substrate.kind": "tensor_train", "substrate.rank": rank}
-        yield f"rank {rank}", lab.runs("ravdess:low_rank", changes, folds=5), accuracy
+    """The fixed ranks get the same two stages, without the prior."""
+    for rank in (2, 3):
+        changes = {"substrate.rank": rank, "stages.ranks.train.rank_prior": 0}
+        yield f"rank {rank}", lab.runs("ravdess:learned_ranks", changes, folds=5), accuracy
     yield "learned", lab.runs("ravdess:learned_ranks", folds=5), accuracy
 
 

@@ -28,6 +28,12 @@ VARIANTS: dict[str, dict[str, Any]] = {
     "learned_ranks": {
         **_LOW_RANK,
         "substrate": {"kind": "tensor_train", "rank": 6},
-        "stages": {"ranks": {"substrate.kind": "tensor_train", "train.rank_prior": 0.33}},
+        "stages.ranks": {
+            "substrate.kind": "tensor_train",
+            "train.rank_prior": 0.25,
+            "train.epochs": 150,
+            "train.learning_rate": 1e-2,
+            "train.weight_decay": 0.0,
+        },
     },
 }
