@@ -1,7 +1,9 @@
+import logging
 import os
 import tempfile
 
 import hypothesis
+import pytest
 
 # Set before JAX starts, and inherited by the commands that tests run.
 _CACHE = tempfile.TemporaryDirectory()
@@ -17,3 +19,11 @@ hypothesis.settings.register_profile(
     "quick", max_examples=20, deadline=None, derandomize=True, database=None
 )
 hypothesis.settings.load_profile("quick")
+
+
+@pytest.fixture(autouse=True)
+def library_logging():
+    """The command line takes the logger over, and no test may depend on whether it has run."""
+    logger = logging.getLogger("fusion_jax")
+    logger.handlers, logger.propagate = [], True
+    logger.setLevel(logging.NOTSET)

@@ -36,7 +36,8 @@ def run(request, tmp_path_factory):
         # With no decay, only a gradient can move a weight.
         train__weight_decay=0,
         train__select="last",
-        train__epochs=8,
+        train__epochs=24,
+        train__phase_learning_rate=0.03,
     )
     first = tmp_path_factory.mktemp("run")
     fusion_jax.train(config, first / "here", data=DATA)

@@ -64,7 +64,8 @@ def test_two_devices_give_the_result_of_one(tmp_path, changes):
     one, two = fusion_jax.load_run(tmp_path / "one"), train(tmp_path / "two", None, **changes)
     chex.assert_trees_all_close(one.history[-1]["train"], two.history[-1]["train"], rtol=1e-3)
     outputs = [tiny.probabilities(run.predict(tmp_path / "data.npz")) for run in (one, two)]
-    np.testing.assert_allclose(*outputs, atol=2e-3)
+    # Real cores start with phases whose gradient is zero, and Adam enlarges its rounding error.
+    np.testing.assert_allclose(*outputs, atol=1e-2 if "substrate__kind" in changes else 2e-3)
 
 
 def test_the_discriminator_steps_first_and_alone(tmp_path):

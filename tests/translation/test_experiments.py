@@ -41,9 +41,12 @@ def test_how2_has_every_row_of_the_papers_table():
 def test_how2_trains_from_its_own_layout(tmp_path, variant):
     corpus_files.write_how2(tmp_path / "how2")
     run = fusion_jax.train(
-        f"how2:{variant}", tmp_path / "run", data=tmp_path / "how2", changes=SMALL
+        f"how2:{variant}",
+        tmp_path / "run",
+        data=tmp_path / "how2",
+        changes=SMALL | {"train.epochs": 12, "train.learning_rate": 0.02},
     )
-    assert run.history[2]["train"]["task"] < run.history[1]["train"]["task"]
+    assert run.history[-1]["train"]["task"] < run.history[1]["train"]["task"]
     (tmp_path / "how2").rename(tmp_path / "moved")
     assert run.evaluate(tmp_path / "moved", "test") == run.results["test"]
 

@@ -1,6 +1,5 @@
 import csv
 import dataclasses
-import logging
 import shutil
 
 import numpy as np
@@ -116,8 +115,7 @@ def test_a_text_file_gives_a_line_for_each_line(text_run, tmp_path, capsys):
         text_run.predict({"text": ["dog", "dog " * 2001]})
 
 
-def test_a_translation_that_never_ends_is_reported(text_run, caplog, monkeypatch):
-    monkeypatch.setattr(logging.getLogger("fusion_jax"), "propagate", True)
+def test_a_translation_that_never_ends_is_reported(text_run, caplog):
     text_run.fitted.task.predict(np.array([[5, 2, 0], [5, 5, 5], [0, 0, 0]]))
     assert "Translation 2: stopped at the length limit" in caplog.text
 
