@@ -79,10 +79,12 @@ def ravdess(lab: Lab) -> Iterator[Row]:
 
 def ranks(lab: Lab) -> Iterator[Row]:
     """The fixed ranks get the same two stages, without the prior."""
-    for rank in (2, 3):
-        changes = {"substrate.rank": rank, "stages.ranks.train.rank_prior": 0}
+    for rank in (2, 3, 6):
+        changes: dict[str, Any] = {"substrate.rank": rank, "stages.ranks.train.rank_prior": 0}
         yield f"rank {rank}", lab.runs("ravdess:learned_ranks", changes, folds=5), accuracy
-    yield "learned", lab.runs("ravdess:learned_ranks", folds=5), accuracy
+    for prior in (0.12, 0.25):
+        changes = {"stages.ranks.train.rank_prior": prior}
+        yield f"learned, {prior}", lab.runs("ravdess:learned_ranks", changes, folds=5), accuracy
 
 
 def on_chips(preset: str, chips: int = 100, tune: bool = False) -> Callable[[Run], dict]:

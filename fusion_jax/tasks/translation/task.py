@@ -126,7 +126,7 @@ class Translation(Task):
         sentences = self._vocabulary.encode(_references(dataset).tolist())
         self._vocabulary.check(sentences, f"{dataset.source}: the translation", dataset)
         _warn_of_half_pairs(dataset)
-        return prepare_sentences([np.append(x, END) for x in sentences], PADDING)
+        return prepare_sentences([np.append(x, np.int32(END)) for x in sentences], PADDING)
 
     def head(
         self,
