@@ -30,7 +30,7 @@ VARIANTS: dict[str, dict[str, Any]] = {
         "substrate": {"kind": "tensor_train", "rank": 6},
         "stages.ranks": {
             "substrate.kind": "tensor_train",
-            "train.rank_prior": 0.25,
+            "train.rank_prior": 0.12,
             "train.epochs": 150,
             "train.learning_rate": 1e-2,
             "train.weight_decay": 0.0,
