@@ -50,7 +50,9 @@ def test_meteor_matches_stems_where_the_language_has_a_stemmer():
 @given(st.text(sorted(set("".join(TEXT))), max_size=40))
 def test_subwords_lose_nothing_but_spare_spaces(sentence):
     (numbers,) = SUBWORDS.encode([sentence])
-    assert SUBWORDS.decode(np.concatenate([numbers, [2, 0, 0]])[None]) == [" ".join(sentence.split())]
+    assert SUBWORDS.decode(np.concatenate([numbers, [2, 0, 0]])[None]) == [
+        " ".join(sentence.split())
+    ]
 
 
 def test_too_few_subwords_are_refused():
