@@ -1,0 +1,68 @@
+"""The rows of the benchmark: what each side runs, and the ratio that we hold ourselves to."""
+
+import dataclasses
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from benchmarks.speed.job import BenchmarkError
+
+
+@dataclasses.dataclass(frozen=True)
+class Side:
+    """`entry` is `module:function` in this package. It is called with a `Job` and `options`."""
+
+    label: str
+    entry: str
+    options: dict[str, Any] = dataclasses.field(default_factory=dict)
+
+
+@dataclasses.dataclass(frozen=True)
+class Row:
+    """Of several peers, or arrangements of one, the fastest is reported."""
+
+    name: str
+    ours: Side
+    peers: tuple[Side, ...]
+    must: float | None
+    aim: float
+    # The flags without which the row is skipped.
+    needs: tuple[str, ...] = ()
+
+
+def select(rows: Sequence[Row], pattern: str) -> list[Row]:
+    try:
+        chosen = [row for row in rows if re.search(pattern, row.name)]
+    except re.error as error:
+        raise BenchmarkError(f"{pattern!r} is not a regular expression: {error}.") from None
+    if not chosen:
+        raise BenchmarkError(f"{pattern!r} matches none of {', '.join(r.name for r in rows)}.")
+    return chosen
+
+
+def kernel_rows() -> list[Row]:
+    def ours(function: str, **options: Any) -> Side:
+        return Side("ours", f"ours_kernels:{function}", options)
+
+    packings = (
+        Side("neurophox, one mesh", "peer_photonics:block_layer", {"in_series": False}),
+        Side("neurophox, two meshes", "peer_photonics:block_layer", {"in_series": True}),
+    )
+    decomposers = tuple(
+        Side(peer, f"peer_photonics:{peer}_decomposition")
+        for peer in ("interferometer", "neurophox")
+    )
+    modes = tuple(
+        Side(f"tensorly-torch, {mode}", "peer_tensor_train:tt_layer", {"implementation": mode})
+        for mode in ("factorized", "reconstructed")
+    )
+    layer = ours("block_layer", inputs=300, outputs=150, rows=640, size=8)
+    return [
+        # neurophox's release is half as fast as its repository, so these two targets are doubled.
+        Row("mesh_64", ours("mesh", size=64), (Side("neurophox", "peer_photonics:mesh"),), 16, 40),
+        Row("svd_blocks_300_150", layer, packings, 8, 20),
+        Row("clements_128_of_8", ours("decomposition", count=128, size=8), decomposers, 10, 50),
+        Row("clements_64", ours("decomposition", count=1, size=64), decomposers, 10, 50),
+        Row("tt_300", ours("tt_layer", modes=[4, 5, 5, 3], rank=8, rows=640), modes, 2, 5),
+        Row("tt_1024", ours("tt_layer", modes=[4, 8, 8, 4], rank=8, rows=640), modes, 2, 5),
+    ]
