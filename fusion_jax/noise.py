@@ -23,7 +23,8 @@ class Noise:
     def dropout(self, name: str, x: jax.Array, rate: float) -> jax.Array:
         if self.key is None or rate == 0:
             return x
-        return self.replace(name, x / (1 - rate), rate, 0)
+        # XLA computes a division once, but would repeat a selection, hash and all, for each use.
+        return x / jnp.where(_uniform(self.key, name, x.shape) < rate, jnp.inf, 1 - rate)
 
     def replace(self, name: str, x: jax.Array, rate: float, value: int) -> jax.Array:
         if self.key is None or rate == 0:

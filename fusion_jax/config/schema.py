@@ -29,6 +29,7 @@ class EncoderConfig(Section):
     input_dropout: Rate = 0.1
     input_noise: Weight = 0.0
     word_dropout: Rate = 0.0
+    modality_dropout: Rate = 0.0
 
 
 @dataclass(frozen=True)
@@ -101,11 +102,14 @@ class TrainConfig(Section):
     weight_decay: Weight = 0.01
     clip_norm: Positive = 5.0
     average: Rate = 0.98
+    precision: Literal["float32", "bfloat16"] = "float32"
     select: str | None = None
     patience: Size = 20
     length_buckets: Size = 3
     steps_per_dispatch: Size = 64
     checkpoint_seconds: Weight = 30.0
+    score_test: bool = True
+    tensorboard: bool = False
     init_from: str | None = None
     distil: Share = 0.0
     rank_prior: Weight = 0.0

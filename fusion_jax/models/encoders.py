@@ -12,6 +12,7 @@ from fusion_jax.fusion.base import Fused
 from fusion_jax.fusion.transfusion import transfusion_layer
 from fusion_jax.models import sequences
 from fusion_jax.models.embeddings import embed, init_embedding
+from fusion_jax.models.recurrence import lstm
 from fusion_jax.noise import Noise
 from fusion_jax.substrates import Substrate
 from fusion_jax.tasks.base import Memory
@@ -94,7 +95,7 @@ class Encoder(nn.Module):
 
     def _lstm(self, part: str, x: jax.Array, mask: jax.Array, substrate: Substrate) -> jax.Array:
         gates, name = 4 * self.config.width, f"{self.modality}/{part}"
-        states = sequences.lstm(
+        states = lstm(
             substrate.linear(f"{name}_input", x, gates),
             mask,
             lambda h, step: substrate.linear(f"{name}_state", h, gates, bias=None, step=step),

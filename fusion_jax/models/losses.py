@@ -98,7 +98,7 @@ def losses(
 
 def _augment(model: Model, inputs: Mapping[str, Padded], noise: Noise) -> dict[str, Padded]:
     """Changes to the examples themselves, which a teacher therefore sees too."""
-    changed = {}
+    changed, lengths = {}, _drop_modalities(model, inputs, noise)
     for modality in model.inputs:
         name, config = modality.name, encoder_config(model.config, modality.name)
         values = jnp.asarray(inputs[name].values)
@@ -106,5 +106,16 @@ def _augment(model: Model, inputs: Mapping[str, Padded], noise: Noise) -> dict[s
             values = noise.replace(f"{name}/words", values, config.word_dropout, UNKNOWN)
         elif not modality.backbone:
             values = noise.jitter(f"{name}/jitter", values, config.input_noise)
-        changed[name] = Padded(values, inputs[name].length)
+        changed[name] = Padded(values, lengths[name])
     return changed
+
+
+def _drop_modalities(model: Model, inputs: Mapping[str, Padded], noise: Noise) -> dict[str, Any]:
+    """Each modality's lengths, zero where it is dropped. A row that would lose all keeps all."""
+    lengths = {name: jnp.asarray(x.length) for name, x in inputs.items()}
+    rates = {name: encoder_config(model.config, name).modality_dropout for name in lengths}
+    if not any(rates.values()):
+        return lengths
+    left = {name: noise.replace(f"{name}/whole", x, rates[name], 0) for name, x in lengths.items()}
+    has_any = jnp.stack(list(left.values())).any(axis=0)
+    return {name: jnp.where(has_any, left[name], x) for name, x in lengths.items()}

@@ -19,6 +19,17 @@ from fusion_jax.substrates import Layer, Product
 from fusion_jax.substrates.bound import BoundSubstrate, ProgrammedChip
 from fusion_jax.tasks import Task
 
+# Fields of `train` that no compiled code reads.
+_OF_THE_LOOP = (
+    "epochs",
+    "patience",
+    "select",
+    "init_from",
+    "checkpoint_seconds",
+    "score_test",
+    "tensorboard",
+)
+
 
 class Variables(NamedTuple):
     """A model's arrays."""
@@ -70,7 +81,9 @@ class Model:
 
         A translation model gives the logits of `target`'s tokens, or with none, its best sentence.
         """
-        substrate = BoundSubstrate(self.layers, variables.params["layers"], chip, key)
+        # Only training has noise. Scoring is always in float32.
+        precision = self.config.train.precision if noise else "float32"
+        substrate = BoundSubstrate(self.layers, variables.params["layers"], chip, key, precision)
         return self._apply(variables, inputs, target, substrate, noise or Noise())
 
     def detected_ranges(
@@ -107,7 +120,7 @@ class Model:
         fields = as_dict(self.config)
         for name in ("name", "seed", "data", "stages"):
             del fields[name]
-        for name in ("epochs", "patience", "select", "init_from", "checkpoint_seconds"):
+        for name in _OF_THE_LOOP:
             del fields["train"][name]
         parts = (*self.inputs, *self.layers.values(), *self.products.values())
         return json.dumps(fields), self.task.compiled_facts, self.fusion_rank, parts

@@ -1,59 +1,13 @@
 """Pure functions on (batch, steps, width) sequences. `mask` marks the real steps, which lead."""
 
-from collections.abc import Callable
-
 import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-LstmState = tuple[jax.Array, jax.Array]
-
 
 def step_mask(length: jax.Array, steps: int) -> jax.Array:
     return jnp.arange(steps)[None] < length[:, None]
-
-
-def lstm_cell(gates: jax.Array, cell: jax.Array) -> LstmState:
-    """The next hidden state and cell, from the input, forget, cell and output gates."""
-    enter, forget, candidate, leave = jnp.split(gates, 4, axis=-1)
-    # The 1 starts the cell remembering.
-    cell = _sigmoid(forget + 1) * cell + _sigmoid(enter) * jnp.tanh(candidate)
-    return _sigmoid(leave) * jnp.tanh(cell), cell
-
-
-def lstm(
-    gate_inputs: jax.Array,
-    mask: jax.Array,
-    recurrent: Callable[[jax.Array, jax.Array], jax.Array],
-    *,
-    reverse: bool = False,
-    first: jax.Array | None = None,
-) -> jax.Array:
-    """The hidden state after each step, and zero on padding.
-
-    `gate_inputs` is the input's share of the gates, computed for all steps at once, and
-    `recurrent(hidden, step)` gives the state's share. A forward pass may start from `first`.
-    """
-    chex.assert_shape(mask, gate_inputs.shape[:2])
-    chex.assert_is_divisible(gate_inputs.shape[-1], 4)
-
-    def advance(state: LstmState, inputs: tuple[jax.Array, ...]) -> tuple[LstmState, jax.Array]:
-        gates, real, step = inputs
-        hidden, cell = lstm_cell(gates + recurrent(state[0], step), state[1])
-        # Zero on padding, so the reverse pass meets a row's last step with a fresh state.
-        hidden, cell = zero_padding(hidden, real), zero_padding(cell, real)
-        return (hidden, cell), hidden
-
-    if first is None:
-        first = jnp.zeros((len(mask), gate_inputs.shape[-1] // 4), gate_inputs.dtype)
-    by_step = (gate_inputs.swapaxes(0, 1), mask.T, jnp.arange(mask.shape[1]))
-    return jax.lax.scan(advance, (first, first), by_step, reverse=reverse)[1].swapaxes(0, 1)
-
-
-def _sigmoid(x: jax.Array) -> jax.Array:
-    # XLA's tanh is a short polynomial, and quicker than its logistic function.
-    return 0.5 + 0.5 * jnp.tanh(0.5 * x)
 
 
 def attend(

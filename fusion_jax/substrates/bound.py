@@ -1,6 +1,7 @@
 """The substrate with weights in it: ideal, or on one imperfect chip."""
 
 import dataclasses
+import functools
 import math
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -9,6 +10,7 @@ import jax
 import jax.numpy as jnp
 
 from fusion_jax import photonics, tensor_train
+from fusion_jax.matmul import Precision
 from fusion_jax.noise import name_number
 from fusion_jax.substrates import weights as layer_weights
 from fusion_jax.substrates.interface import Substrate
@@ -67,7 +69,9 @@ class BoundSubstrate(Substrate):
         weights: Mapping[str, layer_weights.Weights],
         chip: ProgrammedChip | None = None,
         key: jax.Array | None = None,
+        precision: Precision = "float32",
     ) -> None:
+        self.precision = precision
         self._layers, self._weights, self._chip, self._key = layers, weights, chip, key
         ideal = {name: x for name, x in layers.items() if not (chip and name in chip.layers)}
         # Formed here, outside any scan. The compiler drops those that go unused.
@@ -89,11 +93,7 @@ class BoundSubstrate(Substrate):
         if step is None:
             self.observe(name, x)
         if self._chip and name in self._chip.layers:
-            chip, realised, ranges = self._chip
-            key = self._noise_key(name, step)
-            y = photonics.detect(
-                realised[name], x, chip.spec, key, ranges[name] if ranges else None
-            )
+            y = self._detect(name, x, step)
         elif step is None and self._contracts_cores(layer, x):
             ports = jnp.zeros((*x.shape[:-1], layer.shape.in_size), x.dtype)
             used = slice(layer.in_features) if layer.wiring is None else layer.in_ports
@@ -122,10 +122,19 @@ class BoundSubstrate(Substrate):
             ranges[name] = jnp.abs(self._through_matrix(name, x / peak)).max()
         return ranges
 
+    def _detect(self, name: str, x: jax.Array, step: jax.Array | None) -> jax.Array:
+        if step is not None and step.ndim:
+            return jax.vmap(functools.partial(self._detect, name))(x, step)
+        assert self._chip
+        chip, realised, ranges = self._chip
+        key = self._noise_key(name, step)
+        return photonics.detect(realised[name], x, chip.spec, key, ranges[name] if ranges else None)
+
     def _through_matrix(self, name: str, x: jax.Array) -> jax.Array:
+        if self._layers[name].kind != "photonic":
+            return self.electronic(x, self._matrices[name])
         # An ideal chip is the reference for errors of 1e-3, which a GPU's default would hide.
-        precision = "highest" if self._layers[name].kind == "photonic" else None
-        return jnp.einsum("...i,oi->...o", x, self._matrices[name], precision=precision)
+        return jnp.einsum("...i,oi->...o", x, self._matrices[name], precision="highest")
 
     def _contracts_cores(self, layer: Layer, x: jax.Array) -> bool:
         rows = math.prod(x.shape[:-1])

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 
 import jax
 
+from fusion_jax.matmul import Precision, apply_matrix
+
 
 class Substrate(abc.ABC):
     """A linear map and an element-wise product, each known by a stable name such as `text/query`.
@@ -12,6 +14,9 @@ class Substrate(abc.ABC):
     A model's code only calls these. Tracing it once finds its layers, and the config then says
     what each is made of.
     """
+
+    # Of the factors in electronic matrix products.
+    precision: Precision = "float32"
 
     @abc.abstractmethod
     def linear(
@@ -32,11 +37,16 @@ class Substrate(abc.ABC):
             gain: Scales the first weights, which otherwise keep the input's variance.
             blocks: The output is this many equal blocks, such as the ranks of a fusion.
             step: Inside a scan over time, the step's number, so that each draws its own noise.
+                Or the number of each step along the first axis of `x`.
         """
 
     @abc.abstractmethod
     def product(self, name: str, factors: Sequence[jax.Array]) -> jax.Array:
         """The element-wise product of arrays of one shape."""
+
+    def electronic(self, x: jax.Array, matrix: jax.Array) -> jax.Array:
+        """x Wᵀ for a matrix that is no layer, such as an embedding, and is never on the chip."""
+        return apply_matrix(x, matrix, self.precision)
 
     def observe(self, name: str, x: jax.Array) -> None:  # noqa: B027
         """Show the inputs that a layer had inside a scan, from which no value can be kept."""

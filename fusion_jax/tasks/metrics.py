@@ -4,6 +4,8 @@ from typing import Any
 
 import numpy as np
 
+LOWER_IS_BETTER = ("loss", "mae", "rmse")
+
 
 def class_metrics(truth: np.ndarray, predicted: np.ndarray, classes: int) -> dict[str, Any]:
     """Scores of class numbers. The confusion matrix has a row for each true class.

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from scipy import special, stats
 
-from fusion_jax.models import sequences
+from fusion_jax.models import recurrence, sequences
 from fusion_jax.noise import Noise
 
 RNG = np.random.default_rng(0)
@@ -16,7 +16,7 @@ MASK = np.arange(5) < LENGTHS[:, None]
 @pytest.mark.parametrize("reverse", [False, True])
 def test_the_lstm_equals_a_plain_loop_over_the_real_steps(reverse):
     gates, matrix = RNG.normal(size=(3, 5, 12)), RNG.normal(size=(3, 12))
-    found = sequences.lstm(jnp.array(gates), MASK, lambda h, _: h @ matrix, reverse=reverse)
+    found = recurrence.lstm(jnp.array(gates), MASK, lambda h, _: h @ matrix, reverse=reverse)
     expected = np.zeros((3, 5, 3))
     for row, length in enumerate(LENGTHS):
         hidden = cell = np.zeros(3)

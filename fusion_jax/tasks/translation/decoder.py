@@ -10,6 +10,7 @@ from fusion_jax.data.featurisers import PADDING, UNKNOWN
 from fusion_jax.data.subwords import END
 from fusion_jax.models import sequences
 from fusion_jax.models.embeddings import embed, init_embedding
+from fusion_jax.models.recurrence import lstm, lstm_cell
 from fusion_jax.noise import Noise
 from fusion_jax.substrates import Substrate
 from fusion_jax.tasks.base import Context, Memory
@@ -69,8 +70,7 @@ class Decoder(nn.Module):
             inner = substrate.linear("decoder/output_1", x, config.inner_width, step=step)
             x += substrate.linear("decoder/output_2", jax.nn.relu(inner), width, step=step)
             x = dropout("output", jax.nn.standardize(x) * scale[None, None])
-            flat = x.reshape(-1, width) @ embedding.T + bias[None]
-            return flat.reshape(*x.shape[:2], self.words)
+            return substrate.electronic(x, embedding) + bias[None, None]
 
         if target is not None:
             tokens = jnp.pad(
@@ -78,12 +78,12 @@ class Decoder(nn.Module):
             )
             tokens = noise.replace("decoder/words", tokens, config.word_dropout, UNKNOWN)
             mask = sequences.step_mask(jnp.asarray(target.length), tokens.shape[1])
-            hidden = sequences.lstm(gates(tokens, None), mask, recurrent, first=start)
+            hidden = lstm(gates(tokens, None), mask, recurrent, first=start)
             substrate.observe("decoder/lstm_state", hidden)
             return logits(hidden, None)
 
         def advance(state: tuple, tokens: jax.Array, step: jax.Array) -> tuple[tuple, jax.Array]:
-            state = sequences.lstm_cell(gates(tokens, step) + recurrent(state[0], step), state[1])
+            state = lstm_cell(gates(tokens, step) + recurrent(state[0], step), state[1])
             choices = jax.nn.log_softmax(logits(state[0], step))
             is_word = ~jnp.isin(jnp.arange(self.words), jnp.array([PADDING, UNKNOWN]))
             return state, jnp.where(is_word[None, None], choices, -jnp.inf)
