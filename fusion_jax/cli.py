@@ -135,7 +135,7 @@ def _train(flags: argparse.Namespace) -> None:
     _cache_compilations()
     run = fusion_jax.train(config, flags.workdir)
     results = run.results
-    for split in ("valid", "test"):
+    for split in (name for name in ("valid", "test") if name in results):
         scores = results[split]
         shown = [name for name in run.fitted.task.headline if name in scores]
         print(f"{split:<6}", "  ".join(f"{name} {scores[name]:.4g}" for name in shown))

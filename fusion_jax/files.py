@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+import filelock
 import platformdirs
 
 from fusion_jax.errors import UserError
@@ -38,6 +39,20 @@ def replacing(path: Path) -> Iterator[Path]:
         temporary.replace(path)
     finally:
         temporary.unlink(missing_ok=True)
+
+
+@contextlib.contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """The system frees the lock when its process dies, so killed work can resume."""
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        lock = filelock.FileLock(folder / ".lock").acquire(blocking=False)
+    except filelock.Timeout:
+        raise UserError(
+            f"Another process is working in {folder}: wait for it, or use another --workdir."
+        ) from None
+    with lock:
+        yield
 
 
 def write_json(path: Path, value: Any) -> None:

@@ -1,5 +1,6 @@
 """From a config to a finished run folder."""
 
+import contextlib
 import hashlib
 import json
 import logging
@@ -16,11 +17,12 @@ from fusion_jax.data.dataset import Dataset
 from fusion_jax.data.fields import plain_name
 from fusion_jax.errors import UserError, listing
 from fusion_jax.files import write_json
-from fusion_jax.models.model import Trained
 from fusion_jax.runs import Run, finite_outputs, load_run, write_predictions
+from fusion_jax.training import hosts
+from fusion_jax.training.cohort import Watcher
 from fusion_jax.training.folder import RunFolder
-from fusion_jax.training.material import Material, prepare_material
-from fusion_jax.training.stages import check_stages, run_stages
+from fusion_jax.training.material import Material, Supply
+from fusion_jax.training.stages import Itinerary, check_stages, run_stages
 
 logger = logging.getLogger(__name__)
 
@@ -54,49 +56,36 @@ def train(
         data: A file, a dict of arrays or a `Dataset`, in place of `data.path`.
         changes: Config fields by dotted name, such as `{"fusion.method": "tensor"}`.
     """
-    config = config if isinstance(config, Config) else load_config(config)
-    config, given = _settle(override(config, changes or {}), data)
-    folder = RunFolder(Path(workdir).expanduser() if workdir else _default_folder(config, given))
-    folder.check_takes(config)
-    if folder.is_finished and given is None and not _has_data(config):
-        return _already_finished(folder)
-    dataset = readers.read_configured(config.data) if given is None else given
-    fingerprint = dataset.fingerprint()
-    _check_same_data(folder, dataset, fingerprint)
-    if folder.is_finished:
-        return _already_finished(folder)
-    # Bad input is found before anything is written.
-    source = None
-    if config.train.init_from and not folder.is_started:
-        source = load_run(config.train.init_from)
-        _check_follows(config, source)
-    earlier = folder.fitted() if folder.is_started else source.fitted if source else None
-    material = prepare_material(config, dataset, fingerprint, earlier)
-    if not folder.is_started:
-        names = [*dataset.modalities, *dataset.unused]
-        check_stages(config, material, names, source.model if source else None)
-    with folder.locked():
-        # Another process may have come and gone meanwhile.
-        folder.check_takes(config)
-        _check_same_data(folder, dataset, fingerprint)
-        if not folder.is_started:
-            folder.start(config, material.fitted, source.trained if source else None)
-        if not folder.is_finished:
-            trained, stages = run_stages(folder, config, material)
-            _score(folder, trained, material, dataset, stages)
-    return load_run(folder.path)
+    config, supply = settle(config, data, changes)
+    folder = Path(workdir).expanduser() if workdir else default_folder(config, supply)
+    return launch(config, {config.seed: folder}, supply)[0]
 
 
-def _settle(config: Config, data: readers.Source | None) -> tuple[Config, Dataset | None]:
-    """The config with absolute paths, and the data set if it came from memory."""
-    given = None
+def train_seeds(
+    config: Config | str | os.PathLike,
+    workdirs: Mapping[int, str | os.PathLike],
+    *,
+    data: readers.Source | None = None,
+    changes: Mapping[str, Any] | None = None,
+) -> list[Run]:
+    """`train` for each seed, into its own folder. Seeds of a small model train together."""
+    config, supply = settle(config, data, changes)
+    return launch(config, {seed: Path(x).expanduser() for seed, x in workdirs.items()}, supply)
+
+
+def settle(
+    config: Config | str | os.PathLike,
+    data: readers.Source | None,
+    changes: Mapping[str, Any] | None,
+) -> tuple[Config, Supply]:
+    """The whole config, with absolute paths, and where its data comes from."""
+    config = override(config if isinstance(config, Config) else load_config(config), changes or {})
     if config.task.kind == "translation":
         config = override(config, {"data.kinds.label": "text"})
     if isinstance(data, str | os.PathLike):
-        config = override(config, {"data.path": data})
+        config, data = override(config, {"data.path": data}), None
     elif data is not None:
         config = override(config, {"data.path": None, "data.reader": "file"})
-        given = readers.read(data, config.data)
     paths = {name: operator.attrgetter(name)(config) for name in _PATH_FIELDS}
     # Links are kept: a linked file's own name and folder say how to read it.
     absolute = {
@@ -104,17 +93,68 @@ def _settle(config: Config, data: readers.Source | None) -> tuple[Config, Datase
         for name, path in paths.items()
         if path
     }
-    return override(config, absolute), given
+    return override(config, absolute), Supply(data)
+
+
+def launch(
+    config: Config, workdirs: Mapping[int, Path], supply: Supply, watcher: Watcher | None = None
+) -> list[Run]:
+    """Bring the run of each seed to its end, from wherever it stands."""
+    runs = {RunFolder(path): override(config, {"seed": seed}) for seed, path in workdirs.items()}
+    if len(runs) < len(workdirs):
+        raise UserError("Two seeds have the same folder: give each its own.")
+    for folder, own in runs.items():
+        folder.check_takes(own)
+    waiting = {folder: own for folder, own in runs.items() if not folder.is_finished}
+    if waiting or supply.is_in_memory or _has_data(config):
+        for folder in runs:
+            _check_same_data(folder, *supply.dataset(config))
+    for folder in runs.keys() - waiting.keys():
+        logger.info("%s is finished already, and stays as it is.", folder.path)
+    if waiting:
+        _finish(waiting, supply, watcher)
+    return [load_run(folder.path) for folder in runs]
+
+
+def default_folder(config: Config, supply: Supply, *more: Any) -> Path:
+    content = supply.dataset(config)[1] if supply.is_in_memory else None
+    identity = json.dumps([as_dict(config), content, *more])
+    name = re.sub(r"\W+", "-", config.name)
+    return Path("runs") / f"{name}-{hashlib.sha256(identity.encode()).hexdigest()[:8]}"
+
+
+def _finish(runs: Mapping[RunFolder, Config], supply: Supply, watcher: Watcher | None) -> None:
+    config = next(iter(runs.values()))
+    dataset, fingerprint = supply.dataset(config)
+    started = [folder for folder in runs if folder.is_started]
+    # Bad input is found before anything is written.
+    source = None
+    if config.train.init_from and len(started) < len(runs):
+        source = load_run(config.train.init_from)
+        _check_follows(config, source)
+    earlier = started[0].fitted() if started else source.fitted if source else None
+    material = supply.material(config, earlier)
+    if len(started) < len(runs):
+        names = [*dataset.modalities, *dataset.unused]
+        check_stages(config, material, names, source.model if source else None)
+    origin = source.trained if source else None
+    with contextlib.ExitStack() as locks:
+        for folder, own in runs.items():
+            locks.enter_context(folder.locked())
+            # Another process may have come and gone meanwhile.
+            folder.check_takes(own)
+            _check_same_data(folder, dataset, fingerprint)
+            if not folder.is_started:
+                hosts.by_leader(folder.start, own, material.fitted, origin)
+        left = [Itinerary(x, own, material) for x, own in runs.items() if not x.is_finished]
+        if left:
+            run_stages(left, watcher)
+        for run in left:
+            _score(run, material, dataset)
 
 
 def _has_data(config: Config) -> bool:
     return config.data.path is not None and Path(config.data.path).exists()
-
-
-def _default_folder(config: Config, given: Dataset | None) -> Path:
-    identity = json.dumps([as_dict(config), None if given is None else given.fingerprint()])
-    name = re.sub(r"\W+", "-", config.name)
-    return Path("runs") / f"{name}-{hashlib.sha256(identity.encode()).hexdigest()[:8]}"
 
 
 def _check_same_data(folder: RunFolder, dataset: Dataset, fingerprint: str) -> None:
@@ -123,11 +163,6 @@ def _check_same_data(folder: RunFolder, dataset: Dataset, fingerprint: str) -> N
             f"{dataset.source} has changed since the run in {folder.path} began: "
             "use another --workdir."
         )
-
-
-def _already_finished(folder: RunFolder) -> Run:
-    logger.info("%s is finished already, and stays as it is.", folder.path)
-    return load_run(folder.path)
 
 
 def _check_follows(config: Config, source: Run) -> None:
@@ -144,25 +179,28 @@ def _check_follows(config: Config, source: Run) -> None:
             raise UserError(f"{place} made its features with {name}={old}, not {new}: match it.")
 
 
-def _score(
-    folder: RunFolder,
-    trained: Trained,
-    material: Material,
-    dataset: Dataset,
-    stages: dict[str, dict[str, Any]],
-) -> None:
-    """`results.json` comes last: it marks the run as finished."""
-    task, splits = trained.model.task, material.splits
+def _score(run: Itinerary, material: Material, dataset: Dataset) -> None:
+    assert run.latest
+    folder, task, splits = run.folder, material.fitted.task, material.splits
     results: dict[str, Any] = {
         "task": task.kind,
         "labels": task.label_names,
-        "weights": trained.model.weights,
+        "weights": run.latest.model.weights,
     }
-    for name, rows in (("valid", splits.valid), ("test", splits.test)):
-        outputs = finite_outputs(trained, material.examples, rows, dataset)
+    for name in ("valid", "test") if run.config.train.score_test else ("valid",):
+        rows = getattr(splits, name)
+        outputs = finite_outputs(run.latest, material.examples, rows, dataset)
         results[name] = task.metrics(outputs, material.targets[rows])
-    truth = task.name_targets(material.targets[rows])
-    columns = {"id": dataset.ids[rows], **task.predict(outputs), "label": truth}
-    write_predictions(folder / "test_predictions.csv", columns)
     results["rows"] = {name: len(rows) for name, rows in splits._asdict().items()}
-    write_json(folder / "results.json", results | {"stages": stages, "notes": dataset.notes})
+
+    def write() -> None:
+        if "test" in results:
+            truth = task.name_targets(material.targets[rows])
+            columns = {"id": dataset.ids[rows], **task.predict(outputs), "label": truth}
+            write_predictions(folder / "test_predictions.csv", columns)
+            folder.save_test_outputs(outputs)
+        # This comes last: it marks the run as finished.
+        facts = {"stages": run.summaries, "notes": dataset.notes}
+        write_json(folder / "results.json", results | facts)
+
+    hosts.by_leader(write)

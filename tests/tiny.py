@@ -65,6 +65,10 @@ def probabilities(columns):
     return np.stack([values for name, values in columns.items() if name.startswith("p_")], axis=1)
 
 
+def curves(run):
+    return [{k: x for k, x in epoch.items() if k != "train_seconds"} for epoch in run.history]
+
+
 def flat(tree):
     return traverse_util.flatten_dict(jax.device_get(tree), sep="/")
 

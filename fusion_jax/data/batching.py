@@ -55,7 +55,7 @@ class Examples:
     def batch(self, rows: np.ndarray, steps: tuple[int, ...]) -> Batch:
         """The batch whose leading axes are those of `rows`, with each column padded to `steps`."""
         mask = rows != NO_ROW
-        filled = np.where(mask, rows, rows.max()).ravel()
+        filled = np.where(mask, rows, max(rows.max(), 0)).ravel()
         padded = []
         for column, length in zip(self.columns, steps, strict=True):
             values = column.take(filled, length)
@@ -181,14 +181,20 @@ def epoch_dispatches(
             dispatches.append(
                 Dispatch(np.pad(part, spare, constant_values=NO_ROW), bucket.steps, len(part))
             )
-    return [dispatches[at] for at in rng.permutation(len(dispatches))]
+    # All seeds meet the shapes in one order, so that they can train together.
+    return [dispatches[at] for at in np.random.default_rng(epoch).permutation(len(dispatches))]
 
 
 def ordered_batches(
-    examples: Examples, rows: np.ndarray, batch_size: int, most_shapes: int, devices: int = 1
+    examples: Examples,
+    rows: np.ndarray,
+    batch_size: int,
+    most_shapes: int,
+    devices: int = 1,
+    process: tuple[int, int] = (0, 1),
 ) -> Iterator[tuple[np.ndarray, Batch]]:
-    """Every row once, for scoring: each batch with the row numbers that it holds."""
+    """Every row once, for scoring: each batch's row numbers, and this process's share of it."""
     batch_size = min(batch_size, int(2 ** math.ceil(math.log2(len(rows)))))
     for bucket in make_buckets(examples, rows, batch_size, most_shapes, rounded=True):
         for numbers in batch_rows(bucket.rows, batch_size, devices):
-            yield numbers, examples.batch(numbers, bucket.steps)
+            yield numbers, examples.batch(np.split(numbers, process[1])[process[0]], bucket.steps)

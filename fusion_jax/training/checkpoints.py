@@ -22,14 +22,14 @@ def save(folder: Path, name: str, epoch: int, tree: Any, facts: dict[str, Any]) 
     """Write arrays and JSON facts, unless they are there: a run repeats itself exactly."""
     if not (folder / f"{name}_{epoch}").exists():
         folder.mkdir(parents=True, exist_ok=True)
-        with _plain_path(folder) as plain:
+        with _plain_path(folder) as plain, _alone():
             _orbax().save(plain / f"{name}_{epoch}", jax.device_get(tree), custom_metadata=facts)
 
 
 def load(folder: Path, name: str, epoch: int) -> tuple[Any, dict[str, Any]]:
     path = folder / f"{name}_{epoch}"
     try:
-        with _plain_path(folder) as plain:
+        with _plain_path(folder) as plain, _alone():
             tree = _orbax().load(plain / path.name)
             facts = _orbax().metadata(plain / path.name).custom_metadata
     except Exception as error:
@@ -71,6 +71,15 @@ def _plain_path(folder: Path) -> Iterator[Path]:
         link = Path(scratch) / "checkpoints"
         link.symlink_to(folder, target_is_directory=True)
         yield link
+
+
+def _alone() -> Any:
+    """Every process holds whole arrays, so Orbax need not wait for the others."""
+    context = _orbax().Context()
+    if jax.process_count() > 1:
+        context.multiprocessing.primary_host = jax.process_index()
+        context.multiprocessing.active_processes = {jax.process_index()}
+    return context
 
 
 def _as_array(leaf: Any) -> np.ndarray:

@@ -7,7 +7,6 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-import filelock
 import numpy as np
 import pydantic
 
@@ -16,20 +15,26 @@ from fusion_jax.data import saving
 from fusion_jax.data.featurisers import Featuriser
 from fusion_jax.data.readers.npz import read_npz
 from fusion_jax.errors import UserError, listing
-from fusion_jax.files import read_json, replacing, write_json
+from fusion_jax.files import locked, read_json, replacing, write_json
 from fusion_jax.models.building import fixed_vectors
 from fusion_jax.models.model import Model, Trained, Variables
 from fusion_jax.models.network import Input
 from fusion_jax.substrates import Layer, Product
 from fusion_jax.tasks import TASKS, Task
-from fusion_jax.training import checkpoints
+from fusion_jax.training import checkpoints, hosts
 
 FORMAT_VERSION = 1
 # The stage that holds a copy of the model that `train.init_from` named.
 SOURCE_STAGE = "_source"
 
 _START_FILES = ("run.json", "featurisers.npz", "checkpoints", "config.json")
-_TRAINED_FILES = ("history.jsonl", "results.json", "test_predictions.csv", "checkpoints/final")
+_TRAINED_FILES = (
+    "history.jsonl",
+    "results.json",
+    "test_predictions.csv",
+    "test_outputs.npz",
+    "checkpoints/final",
+)
 _PARTS = pydantic.TypeAdapter(tuple[list[Layer], list[Product]])
 
 
@@ -65,15 +70,13 @@ class RunFolder:
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
-        """The system frees the lock when its process dies, so a killed run can resume."""
-        self.path.mkdir(parents=True, exist_ok=True)
-        try:
-            lock = filelock.FileLock(self / ".lock").acquire(blocking=False)
-        except filelock.Timeout:
-            raise UserError(
-                f"Another process is working in {self.path}: wait for it, or use another --workdir."
-            ) from None
-        with lock:
+        """The leader holds the lock, for all the processes of a run."""
+        with contextlib.ExitStack() as held:
+            hosts.by_leader(lambda: held.enter_context(locked(self.path)))
+            if not (self / ".lock").exists():
+                raise UserError(
+                    f"This host does not see process 0's {self.path}: use a shared file system."
+                )
             yield
 
     def check_takes(self, config: Config) -> None:
@@ -171,6 +174,13 @@ class RunFolder:
             {product.name: product for product in products},
         )
         return Trained(model, Variables(params, fixed_vectors(model, fitted.featurisers)))
+
+    def save_test_outputs(self, outputs: np.ndarray) -> None:
+        with replacing(self / "test_outputs.npz") as temporary, temporary.open("wb") as file:
+            np.savez(file, allow_pickle=False, outputs=outputs)
+
+    def test_outputs(self) -> np.ndarray:
+        return read_npz(self / "test_outputs.npz")["outputs"]
 
     def history(self) -> list[dict[str, Any]]:
         """A record for each epoch. A line that a kill cut short is left out."""

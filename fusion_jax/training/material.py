@@ -6,6 +6,7 @@ import logging
 import numpy as np
 
 from fusion_jax.config import Config
+from fusion_jax.data import readers
 from fusion_jax.data.batching import Examples
 from fusion_jax.data.dataset import Dataset
 from fusion_jax.data.featurisers import prepare_inputs
@@ -27,6 +28,34 @@ class Material:
     examples: Examples
     targets: np.ndarray
     splits: Splits
+
+
+class Supply:
+    """The data behind any number of configs, which is read and featurised once for each form."""
+
+    def __init__(self, data: readers.Source | None = None) -> None:
+        self._data, self.is_in_memory = data, data is not None
+        self._datasets: dict[str, tuple[Dataset, str]] = {}
+        self._materials: dict[str, Material] = {}
+
+    def dataset(self, config: Config) -> tuple[Dataset, str]:
+        """The data set as this config reads it, and its fingerprint."""
+        key = repr(dataclasses.replace(config.data, fold=None))
+        if key not in self._datasets:
+            if self._data is None:
+                dataset = readers.read_configured(config.data)
+            else:
+                dataset = readers.read(self._data, config.data)
+            self._datasets[key] = dataset, dataset.fingerprint()
+        return self._datasets[key]
+
+    def material(self, config: Config, earlier: Fitted | None = None) -> Material:
+        if earlier:
+            return prepare_material(config, *self.dataset(config), earlier)
+        key = repr((config.data, config.task.kind))
+        if key not in self._materials:
+            self._materials[key] = prepare_material(config, *self.dataset(config))
+        return self._materials[key]
 
 
 def prepare_material(

@@ -32,8 +32,9 @@ class Scorer:
         size = max(1, min(size, rows_that_fit(model, examples, rows)[0] // 2))
         self._rows = rows
         self._kept: list[tuple[np.ndarray, Batch]] | None = None
+        spread = sharding.device_count(), sharding.process()
         self._make_batches = functools.partial(
-            ordered_batches, inputs, rows, size, train.length_buckets, sharding.device_count()
+            ordered_batches, inputs, rows, size, train.length_buckets, *spread
         )
 
     def map(self, function: Callable[[Batch], Any]) -> list[tuple[np.ndarray, Any]]:
@@ -53,17 +54,22 @@ class Scorer:
     def outputs(self, forward: Callable[[Batch], jax.Array]) -> np.ndarray:
         """(..., rows, outputs), in the order of the rows, from (..., batch, outputs)."""
         numbers, parts = zip(*self.map(forward), strict=True)
-        joined = np.concatenate(numbers)
+        parts, joined = sharding.fetch(parts), np.concatenate(numbers)
         real = np.flatnonzero(joined != NO_ROW)
         by_number = real[np.argsort(joined[real])]
         order = by_number[np.searchsorted(joined[by_number], self._rows)]
         # Sentences from batches of different shapes differ in their padding.
         widest = max(part.shape[-1] for part in parts)
-        spare = [[(0, 0)] * (part.ndim - 1) + [(0, widest - part.shape[-1])] for part in parts]
-        return np.concatenate(list(map(np.pad, parts, spare)), axis=-2)[..., order, :]
+        return np.concatenate([widen(part, widest) for part in parts], axis=-2)[..., order, :]
 
     def ideal_outputs(self, model: Model, variables: Variables) -> np.ndarray:
         return self.outputs(functools.partial(_forward, model, sharding.replicate(variables)))
+
+
+def widen(outputs: np.ndarray, width: int) -> np.ndarray:
+    """With zeros, which in a sentence are padding."""
+    spare = width - outputs.shape[-1]
+    return np.pad(outputs, [(0, 0)] * (outputs.ndim - 1) + [(0, spare)]) if spare else outputs
 
 
 @functools.partial(jax.jit, static_argnums=0)

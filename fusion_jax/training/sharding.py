@@ -1,9 +1,10 @@
 """Data parallelism: every device holds the model, and a share of each batch's rows."""
 
 import functools
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import jax
+import numpy as np
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
 _Tree = TypeVar("_Tree")
@@ -14,21 +15,39 @@ def device_count() -> int:
 
 
 def process() -> tuple[int, int]:
-    """This process's number among those whose devices are in the mesh, and how many they are."""
-    members = sorted({device.process_index for device in _mesh().devices.flat})
-    return members.index(jax.process_index()), len(members)
+    """This process's number, and how many there are."""
+    return jax.process_index(), jax.process_count()
 
 
 def replicate(tree: _Tree) -> _Tree:
-    return jax.device_put(tree, NamedSharding(_mesh(), PartitionSpec()))
+    """Every process must give the same values."""
+    everywhere = NamedSharding(_mesh(), PartitionSpec())
+    if jax.process_count() == 1:
+        return jax.device_put(tree, everywhere)
+
+    def place(leaf: Any) -> jax.Array:
+        if isinstance(leaf, jax.Array) and not leaf.is_fully_addressable:
+            return jax.device_put(leaf, everywhere)
+        return jax.make_array_from_process_local_data(everywhere, np.asarray(leaf))
+
+    return jax.tree.map(place, tree)
 
 
 def shard_rows(tree: _Tree, axis: int = 0) -> _Tree:
-    """Spread the rows, which lie along `axis`, over the devices."""
-    return jax.device_put(tree, NamedSharding(_mesh(), PartitionSpec(*[None] * axis, "rows")))
+    """Spread this process's share of the rows, which lie along `axis`, over its devices."""
+    spread = NamedSharding(_mesh(), PartitionSpec(*[None] * axis, "rows"))
+    if jax.process_count() == 1:
+        return jax.device_put(tree, spread)
+    return jax.make_array_from_process_local_data(spread, tree)
+
+
+def fetch(tree: _Tree) -> _Tree:
+    """Whole arrays on the host, with the rows that other processes hold."""
+    return jax.device_get(tree if jax.process_count() == 1 else replicate(tree))
 
 
 @functools.cache
 def _mesh() -> Mesh:
+    devices = sorted(jax.devices(), key=lambda device: device.process_index)
     # Explicit axes would need a sharding rule for every lookup of an embedding.
-    return Mesh(jax.local_devices(), ("rows",), axis_types=(AxisType.Auto,))
+    return Mesh(devices, ("rows",), axis_types=(AxisType.Auto,))

@@ -2,7 +2,7 @@
 
 import dataclasses
 import logging
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import Any
 
 from fusion_jax.config import Config
@@ -13,12 +13,14 @@ from fusion_jax.models.building import check_names, initialise, plan_model
 from fusion_jax.models.hardware import simulation_fault
 from fusion_jax.models.losses import training_chip
 from fusion_jax.models.memory import check_batch_fits
-from fusion_jax.models.model import Model, Trained
+from fusion_jax.models.model import Model
 from fusion_jax.models.network import has_fixed_vectors
 from fusion_jax.substrates.planning import layer_config
+from fusion_jax.training import tensorboard
+from fusion_jax.training.cohort import Watcher, train_stages
 from fusion_jax.training.folder import SOURCE_STAGE, RunFolder
-from fusion_jax.training.loop import Stage, check_selection, saved_progress
 from fusion_jax.training.material import Material
+from fusion_jax.training.stage import Stage, check_selection, saved_progress
 
 logger = logging.getLogger(__name__)
 
@@ -49,6 +51,8 @@ def check_stages(
                 raise UserError(
                     f"train.chip is too large to simulate: {fault}. Lower substrate.rank."
                 )
+            if stage.train.tensorboard:
+                tensorboard.check_installed()
             if stage.train.rank_prior:
                 ranks.check_has_ranks(model)
             if source is None:
@@ -81,36 +85,52 @@ def _check_keeps_word_vectors(model: Model, source: Model) -> None:
             )
 
 
-def run_stages(
-    folder: RunFolder, config: Config, material: Material
-) -> tuple[Trained, dict[str, dict[str, Any]]]:
-    """The final model, and a summary of each stage. Stages that are finished are only loaded."""
-    fitted = material.fitted
-    previous = folder.load_model(SOURCE_STAGE, fitted) if config.train.init_from else None
-    # The first model is the least compressed, so it teaches all the others.
-    teacher, summaries = previous, {}
-    for name, stage in stage_configs(config).items():
-        if resumed := saved_progress(folder, name):
-            start = folder.load_model(name, fitted, resumed[0].best_epoch)
+class Itinerary:
+    """One run's way through its stages. Those that are finished are only loaded."""
+
+    def __init__(self, folder: RunFolder, config: Config, material: Material) -> None:
+        self.folder, self.config, self._material = folder, config, material
+        self.summaries: dict[str, dict[str, Any]] = {}
+        source = config.train.init_from
+        self.latest = folder.load_model(SOURCE_STAGE, material.fitted) if source else None
+        # The first model is the least compressed, so it teaches all the others.
+        self._teacher = self.latest
+
+    def enter(self, name: str) -> Stage:
+        config, fitted = stage_configs(self.config)[name], self._material.fitted
+        if resumed := saved_progress(self.folder, name):
+            start = self.folder.load_model(name, fitted, resumed[0].best_epoch)
             logger.info("Resuming stage %s after epoch %d.", name, resumed[0].epoch)
         else:
-            model = plan_model(stage, fitted.inputs, fitted.task, previous and previous.model)
-            start = initialise(model, fitted.featurisers, previous)
+            source = self.latest.model if self.latest else None
+            model = plan_model(config, fitted.inputs, fitted.task, source)
+            start = initialise(model, fitted.featurisers, self.latest)
             logger.info(
                 "%s%s fusion on the %s substrate, %s weights.",
-                f"Stage {name}: " if config.stages or config.train.rank_prior else "Model: ",
-                stage.fusion.method,
-                stage.substrate.kind,
+                f"Stage {name}: " if name != FINAL_STAGE or self.summaries else "Model: ",
+                config.fusion.method,
+                config.substrate.kind,
                 f"{model.weights:,}",
             )
-        lesson = teacher if stage.train.distil else None
-        trained, progress = Stage(folder, name, material, start, lesson).run(resumed)
-        summaries[name] = {
+        lesson = self._teacher if config.train.distil else None
+        return Stage(self.folder, name, self._material, start, lesson, resumed)
+
+    def leave(self, stage: Stage) -> None:
+        trained, progress = stage.best, stage.progress
+        self.summaries[stage.name] = {
             "weights": trained.model.weights,
             "epochs": progress.epoch,
             "best_epoch": progress.best_epoch,
             "seconds": round(progress.seconds, 2),
         }
-        previous = ranks.prune(trained) if stage.train.rank_prior else trained
-        teacher = teacher or trained
-    return trained, summaries
+        self.latest = ranks.prune(trained) if trained.model.config.train.rank_prior else trained
+        self._teacher = self._teacher or trained
+
+
+def run_stages(runs: Sequence[Itinerary], watcher: Watcher | None = None) -> None:
+    """Take runs that differ only in their seed through all their stages, side by side."""
+    for name in stage_configs(runs[0].config):
+        stages = [run.enter(name) for run in runs]
+        train_stages(stages, watcher)
+        for run, stage in zip(runs, stages, strict=True):
+            run.leave(stage)

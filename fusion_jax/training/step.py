@@ -2,6 +2,7 @@
 
 import fnmatch
 import functools
+import operator
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
@@ -72,6 +73,32 @@ def train_steps(
 
     log = jax.tree.map(lambda _: jnp.zeros(jnp.shape(batches.mask)[0]), named)
     return jax.lax.fori_loop(0, count, record, (state, log))
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def train_together(
+    model: Model,
+    teacher: Model | None,
+    states: list[TrainState],
+    courses: list[Course],
+    batches: list[Batch],
+    count: jax.Array,
+) -> list[tuple[TrainState, dict[str, Loss]]]:
+    """`train_steps` for several seeds at once. They share one copy of the word vectors."""
+    shared = courses[0]
+
+    def one_seed(state: TrainState, seed: jax.Array, lesson: Any, batches: Batch) -> Any:
+        course = shared._replace(
+            seed=seed, teacher=shared.teacher and shared.teacher._replace(params=lesson)
+        )
+        return train_steps(model, teacher, state, course, batches, count)
+
+    each = [
+        (state, course.seed, course.teacher and course.teacher.params, own)
+        for state, course, own in zip(states, courses, batches, strict=True)
+    ]
+    results = jax.vmap(one_seed)(*jax.tree.map(lambda *leaves: jnp.stack(leaves), *each))
+    return [jax.tree.map(operator.itemgetter(at), results) for at in range(len(states))]
 
 
 def _step(

@@ -13,7 +13,7 @@ from orbax.checkpoint import v1 as orbax
 
 import fusion_jax
 from fusion_jax import UserError
-from fusion_jax.training import loop
+from fusion_jax.training import cohort
 
 DATA = tiny.vectors()
 STAGED = tiny.config(train__checkpoint_seconds=0, train__epochs=2, stages={"first": {"seed": 5}})
@@ -112,14 +112,14 @@ def test_somebody_elses_files_are_left_alone(tmp_path):
 
 
 def test_a_non_finite_loss_stops_the_run_and_keeps_the_last_good_checkpoint(tmp_path, monkeypatch):
-    real, epochs = loop.train_steps, itertools.count(1)
+    real, epochs = cohort.train_steps, itertools.count(1)
 
     def diverging(model, teacher, state, *rest):
         if next(epochs) == 3:
             state = state._replace(params=jax.tree.map(lambda x: x * np.inf, state.params))
         return real(model, teacher, state, *rest)
 
-    monkeypatch.setattr(loop, "train_steps", diverging)
+    monkeypatch.setattr(cohort, "train_steps", diverging)
     with pytest.raises(UserError, match="not finite in epoch 3"):
         fusion_jax.train(tiny.config(train__epochs=5), tmp_path, data=DATA)
     run = fusion_jax.load_run(tmp_path)

@@ -12,7 +12,7 @@ from fusion_jax.fusion import METHODS, Fused, Fusion, concat_fusion
 from fusion_jax.models.building import initialise
 from fusion_jax.models.embeddings import enlargement
 from fusion_jax.objectives import masked_loss
-from fusion_jax.training import loop
+from fusion_jax.training import stage as staging
 
 DATA = tiny.vectors()
 
@@ -24,7 +24,7 @@ def train(folder, data=DATA, **changes):
 def test_the_seed_decides_the_result(tmp_path):
     first, again, other = (train(tmp_path / name, seed=s) for name, s in ("a1", "b1", "c2"))
     tiny.assert_same_params(first, again)
-    assert first.history == again.history != other.history
+    assert tiny.curves(first) == tiny.curves(again) != tiny.curves(other)
 
 
 def test_the_selected_checkpoint_is_the_one_scored_and_patience_stops_the_run(tmp_path):
@@ -45,7 +45,7 @@ def test_steps_to_a_dispatch_change_nothing_but_the_order(tmp_path, monkeypatch)
         return [batching.Dispatch(np.stack([x, x * 0 - 1]), whole.steps, 1) for x in whole.rows]
 
     many = train(tmp_path / "many")
-    monkeypatch.setattr(loop, "epoch_dispatches", in_order)
+    monkeypatch.setattr(staging, "epoch_dispatches", in_order)
     tiny.assert_same_params(many, train(tmp_path / "single"), atol=1e-5)
 
 
