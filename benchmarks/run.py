@@ -1,13 +1,14 @@
 """Time fusion_jax and its peers on the same work, one process after another.
 
-    python benchmarks/run.py --json speed.json
+    python benchmarks/run.py --json speed.json --mosi mosi.npz --word-vectors glove.300d.txt \\
+        --multi30k multi30k --fraction 0.2 --translator runs/text
 
 The first run installs the peers from PyPI in a venv of their own. Every side may use all the cores
-that this process may, so narrow them with `taskset`. A ratio is the peer's time over ours.
+that this process may, so narrow them with `taskset`. A ratio is the peer's time over ours. Times
+leave out compiling, and peak memory is that of a side's whole process, imports and checks included.
 """
 
 import argparse
-import json
 import sys
 import tempfile
 import time
@@ -18,12 +19,24 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 
 from benchmarks.speed import processes, report, rows
 from benchmarks.speed.job import BenchmarkError, Figures, Job
-from fusion_jax.files import cache_folder
+from fusion_jax.files import cache_folder, write_json
+
+_MATMUL = rows.Side("float32 product", "ours_kernels:matmul_rate")
 
 
 def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
     def path(text: str) -> Path:
         return Path(text).expanduser().absolute()
+
+    def existing(text: str) -> Path:
+        if not path(text).exists():
+            raise argparse.ArgumentTypeError(f"there is no {text}")
+        return path(text)
+
+    def fraction(text: str) -> float:
+        if not 0 < float(text) <= 1:
+            raise argparse.ArgumentTypeError("give a number above 0, and at most 1")
+        return float(text)
 
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
@@ -31,9 +44,32 @@ def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
     flag = parser.add_argument
     flag("--json", type=path, metavar="FILE", help="where to write the records")
     flag("--only", default="", metavar="PATTERN", help="a regular expression for rows' names")
-    flag("--peers", type=path, default=cache_folder() / "peers", help="the peers' venv")
+    flag("--peers", type=path, default=cache_folder() / "peers", metavar="DIR", help="their venv")
+    flag("--mosi", type=existing, metavar="FILE", help="MOSI's text and audio, as .npz")
+    flag("--word-vectors", type=existing, metavar="FILE", help="GloVe vectors for MOSI")
+    flag("--multi30k", type=existing, metavar="DIR", help="a copy of Multi30K")
+    flag("--fraction", type=fraction, default=1.0, help="the part of its epoch to time and scale")
+    flag(
+        "--translator",
+        type=existing,
+        metavar="DIR",
+        help="a finished multi30k:text run for the beam row, in place of the barely trained one",
+    )
     flag("--seconds", type=float, default=0.5, help="how long to repeat each short piece of work")
     return parser.parse_args(arguments)
+
+
+def runnable(flags: argparse.Namespace) -> list[rows.Row]:
+    """The rows that were asked for, less those whose data is not given."""
+    chosen = []
+    for row in rows.select(rows.all_rows(flags), flags.only):
+        if missing := [f"--{x.replace('_', '-')}" for x in row.needs if not getattr(flags, x)]:
+            print(f"{row.name} is skipped: give {' and '.join(missing)}.", file=sys.stderr)
+        else:
+            chosen.append(row)
+    if not chosen:
+        raise BenchmarkError("No row is left to run.")
+    return chosen
 
 
 def measure(side: rows.Side, job: Job, peers: Path | None = None) -> Figures:
@@ -44,37 +80,41 @@ def measure(side: rows.Side, job: Job, peers: Path | None = None) -> Figures:
     return figures
 
 
-def benchmark(flags: argparse.Namespace, job: Job) -> int:
-    """Run every chosen row, and count those that fail."""
-    chosen = rows.select(rows.kernel_rows(), flags.only)
+def benchmark(flags: argparse.Namespace, job: Job) -> list[str]:
+    """Run every row that can run, and name those that fail."""
+    chosen = runnable(flags)
     python = processes.peers_python(flags.peers)
-    machine = {"threads": job.threads}
-    records, failures = [], 0
+    machine: Figures = {"threads": job.threads}
+    if any(row.needs for row in chosen):
+        machine["matmul_gflops"] = measure(_MATMUL, job)["gflops"]
+    records, failed, measured = [], [], None
     for row in chosen:
         print(row.name, file=sys.stderr)
         try:
-            ours = measure(row.ours, job)
+            # Neighbouring rows may hold one time of ours against different peers.
+            if row.ours != measured:
+                ours, measured = measure(row.ours, job), row.ours
             peers = {peer.label: measure(peer, job, python) for peer in row.peers}
         except BenchmarkError as error:
             print(f"  {error}", file=sys.stderr)
-            failures += 1
+            failed.append(row.name)
             continue
         records.append(report.record(row, ours, peers, machine))
         if flags.json:  # After each row, so that an interrupted run keeps what it measured.
-            flags.json.write_text(json.dumps(records, indent=2) + "\n")
+            write_json(flags.json, records)
     print(report.markdown(records))
-    return failures
+    return failed
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
     flags = parse(arguments)
     try:
         with tempfile.TemporaryDirectory() as folder:
-            failures = benchmark(flags, Job(Path(folder), processes.usable_cores(), flags.seconds))
+            failed = benchmark(flags, Job(Path(folder), processes.usable_cores(), flags.seconds))
     except BenchmarkError as error:
         sys.exit(str(error))
-    if failures:
-        sys.exit(f"{failures} of the rows failed.")
+    if failed:
+        sys.exit(f"These rows failed: {', '.join(failed)}.")
 
 
 if __name__ == "__main__":

@@ -14,8 +14,6 @@ from numpy.typing import ArrayLike
 Figures = dict[str, Any]
 Arrays = dict[str, np.ndarray]
 
-_FEWEST_CALLS = 5
-
 
 class BenchmarkError(Exception):
     """A row that cannot be reported: a side failed, or the sides disagree."""
@@ -65,11 +63,11 @@ def time_once(work: Callable[[], object]) -> Figures:
     return {"seconds": time.perf_counter() - wall, "cpu_s": time.process_time() - cpu}
 
 
-def time_calls(work: Callable[[], object], seconds: float) -> Figures:
+def time_calls(work: Callable[[], object], seconds: float, fewest: int = 5) -> Figures:
     """The median call after the first. What the first takes beyond that is `compile_s`."""
     first = time_once(work)["seconds"]
     calls, deadline = [], time.perf_counter() + seconds
-    while len(calls) < _FEWEST_CALLS or time.perf_counter() < deadline:
+    while len(calls) < fewest or time.perf_counter() < deadline:
         calls.append(time_once(work))
     median = {key: statistics.median(call[key] for call in calls) for key in calls[0]}
     return median | {"compile_s": max(first - median["seconds"], 0.0), "calls": len(calls)}

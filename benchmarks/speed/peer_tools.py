@@ -1,4 +1,4 @@
-"""What all the peers share: their settings, and stand-ins for imports that they never use."""
+"""What all the peers share: their threads, and stand-ins for imports that they never use."""
 
 import sys
 from collections.abc import Callable, Iterator
@@ -9,9 +9,6 @@ import threadpoolctl
 import torch
 
 from benchmarks.speed.job import Figures, Job, time_calls
-
-# XLA does the same, and denormal numbers can slow a product many times over.
-torch.set_flush_denormal(True)
 
 
 def stand_in(*modules: str) -> None:

@@ -1,5 +1,6 @@
 """The rows of the benchmark: what each side runs, and the ratio that we hold ourselves to."""
 
+import argparse
 import dataclasses
 import re
 from collections.abc import Sequence
@@ -40,7 +41,11 @@ def select(rows: Sequence[Row], pattern: str) -> list[Row]:
     return chosen
 
 
-def kernel_rows() -> list[Row]:
+def all_rows(flags: argparse.Namespace) -> list[Row]:
+    return [*_kernel_rows(), *_mosi_rows(flags), *_multi30k_rows(flags)]
+
+
+def _kernel_rows() -> list[Row]:
     def ours(function: str, **options: Any) -> Side:
         return Side("ours", f"ours_kernels:{function}", options)
 
@@ -65,4 +70,53 @@ def kernel_rows() -> list[Row]:
         Row("clements_64", ours("decomposition", count=1, size=64), decomposers, 10, 50),
         Row("tt_300", ours("tt_layer", modes=[4, 5, 5, 3], rank=8, rows=640), modes, 2, 5),
         Row("tt_1024", ours("tt_layer", modes=[4, 8, 8, 4], rank=8, rows=640), modes, 2, 5),
+    ]
+
+
+def _mosi_rows(flags: argparse.Namespace) -> list[Row]:
+    def row(name: str, method: str, width: int, seeds: int) -> Row:
+        work = {"method": method, "seeds": seeds}
+        files = {"data": flags.mosi, "word_vectors": flags.word_vectors}
+        peers = tuple(
+            Side(label, "peer_mosi:epoch", work | {"library": library})
+            for label, library in {"MMSA": "mmsa", "PyTorch": "plain"}.items()
+        )
+        ours = Side("ours", "ours_mosi:epoch", work | files | {"width": width})
+        return Row(name, ours, peers, 2, 4, ("mosi", "word_vectors"))
+
+    return [
+        row("mosi_lmf_64", "low_rank", 64, 1),
+        row("mosi_lmf_128", "low_rank", 128, 1),
+        row("mosi_tfn_128", "tensor", 128, 1),
+        row("mosi_lmf_128_5_seeds", "low_rank", 128, 5),
+        row("mosi_tfn_128_5_seeds", "tensor", 128, 5),
+    ]
+
+
+def _multi30k_rows(flags: argparse.Namespace) -> list[Row]:
+    def ours(function: str, **options: Any) -> Side:
+        part = {"data": flags.multi30k, "fraction": flags.fraction}
+        return Side("ours", f"ours_translation:{function}", part | options)
+
+    def plain(label: str, **options: Any) -> Side:
+        return Side(label, "peer_translation:epoch", options)
+
+    single, half = ours("epoch", precision="float32"), ours("epoch", precision="bfloat16")
+    plain_single = (
+        plain("PyTorch", precision="float32"),
+        plain("PyTorch, oneDNN products", precision="float32", onednn=True),
+    )
+    plain_half = (plain("PyTorch", precision="bfloat16"),)
+    joey = (Side("JoeyNMT", "peer_joeynmt:epoch"),)
+    search = ours("beam", translator=flags.translator, width=5)
+    joey_search = tuple(
+        Side(f"JoeyNMT, batches of {size}", "peer_joeynmt:beam", {"width": 5, "batch_size": size})
+        for size in (64, 256)
+    )
+    needs = ("multi30k",)
+    return [
+        Row("multi30k_joeynmt", single, joey, 5, 10, needs),
+        Row("multi30k_float32", single, plain_single, 1.3, 2, needs),
+        Row("multi30k_bfloat16", half, plain_half, None, 2, needs),
+        Row("beam_5_test2016", search, joey_search, 3, 10, needs),
     ]

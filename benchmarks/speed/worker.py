@@ -20,6 +20,10 @@ def peak_megabytes() -> float:
 def main(request: dict) -> None:
     module, function = request["entry"].split(":")
     side = getattr(importlib.import_module(module), function)
+    if torch := sys.modules.get("torch"):
+        # XLA does the same, and denormal numbers can slow a product many times over.
+        torch.set_flush_denormal(True)
+        torch.manual_seed(0)
     job = Job(Path(request["folder"]), request["threads"], request["seconds"])
     figures = side(job, **request["options"])
     Path(request["reply"]).write_text(json.dumps({"peak_mb": peak_megabytes()} | figures))

@@ -1,0 +1,133 @@
+"""Our side of the Multi30K rows: the real trainer on `multi30k:text`, and `Run.outputs`."""
+
+import dataclasses
+import tempfile
+from pathlib import Path
+
+import jax
+import numpy as np
+
+import fusion_jax
+from benchmarks.speed import ours_training
+from benchmarks.speed.job import Figures, Job, time_calls
+from fusion_jax.data import batching, readers
+from fusion_jax.data.splits import split_rows
+from fusion_jax.models.losses import Moment, losses
+from fusion_jax.objectives import MODEL_LOSS
+
+# Validation and testing are not timed, so a few rows will do.
+_HELD_ROWS = 8
+
+
+def epoch(job: Job, data: str, fraction: float, precision: str) -> Figures:
+    """A whole epoch's time, scaled from that of `fraction` of the training rows."""
+    config = _config(data, precision)
+    run, dataset, share = _train(job, config, fraction)
+    batches = ours_training.timed_batches(run, dataset)
+    if not job.has("translation_batches"):
+        _share_with_peers(job, run, batches, share)
+    figures = ours_training.epoch_seconds([run])
+    targets = [batch.target for batch in batches]
+    return figures | {
+        "seconds": figures["seconds"] / share,
+        "fraction": share,
+        "batches": len(batches),
+        # A small fraction is worth fewer length buckets, so every side meets more padding.
+        "padding": 1 - sum(x.length.sum() for x in targets) / sum(x.values.size for x in targets),
+        "gflop": _gflop(run, batches) / share,
+    }
+
+
+def beam(job: Job, data: str, fraction: float, translator: str | None, width: int) -> Figures:
+    """From test2016's text to its translations' subword numbers, with everything compiled."""
+    config = _config(data, "float32")
+    trained = translator or next(job.folder.glob("translator_*"), None)
+    run = fusion_jax.load_run(trained or _train(job, config, fraction)[0], beam=width)
+    dataset = run.fitted.task.adapt(readers.read_configured(config.data))
+    rows, outputs = run.rows(dataset, "test"), []
+    figures = time_calls(lambda: outputs.append(run.outputs(dataset, rows)), job.seconds, fewest=1)
+    lengths = np.count_nonzero(outputs[-1], axis=1)
+    text = ours_training.examples_of(run, dataset).inputs["text"]
+    sources = text.take(rows, text.lengths[rows].max())
+    job.save("beam", {"text": sources, "text_length": text.lengths[rows], "written": lengths})
+    job.save("beam_weights", ours_training.flat(run.variables.params))
+    return figures | {"sentences": len(rows), "mean_length": lengths.mean()}
+
+
+def _config(data: str, precision: str) -> fusion_jax.Config:
+    changes = {"train.precision": precision, "train.score_test": False, "decoder.beam": 1}
+    return fusion_jax.override(
+        fusion_jax.load_config("multi30k:text"), changes | {"data.path": data}
+    )
+
+
+def _train(
+    job: Job, config: fusion_jax.Config, fraction: float
+) -> tuple[fusion_jax.Run, fusion_jax.Dataset, float]:
+    """Two epochs on whole batches of rows, spread evenly from the shortest to the longest."""
+    whole = readers.read_configured(config.data)
+    train, valid, test = split_rows(whole, config.data)
+    held = [*valid[:_HELD_ROWS], *test[:_HELD_ROWS]]
+    # The vocabularies must be those of all the rows, so the timed run starts from an untrained one.
+    untrained = job.folder / "untrained"
+    if not (untrained / "results.json").exists():
+        everything = _rows_of(whole, [*train, *held])
+        fusion_jax.train(config, untrained, data=everything, changes={"train.epochs": 0})
+    size, text = config.train.batch_size, whole.modalities["text"].rows
+    by_length = sorted(train, key=lambda row: len(text[row]) + len(whole.labels[row]))
+    count = min(size * max(1, round(fraction * len(train) / size)), len(train))
+    chosen = [by_length[int((at + 0.5) * len(train) / count)] for at in range(count)]
+    dataset = _rows_of(whole, [*sorted(chosen), *held])
+    folder = Path(tempfile.mkdtemp(prefix="translator_", dir=job.folder))
+    changes = {"train.epochs": 2, "train.init_from": str(untrained), "train.select": "last"}
+    run = fusion_jax.train(config, folder, data=dataset, changes=changes)
+    return run, dataset, count / len(train)
+
+
+def _rows_of(whole: fusion_jax.Dataset, rows: list[int]) -> fusion_jax.Dataset:
+    text = whole.modalities["text"]
+    return fusion_jax.Dataset(
+        source=whole.source,
+        ids=whole.ids[rows],
+        modalities={"text": dataclasses.replace(text, rows=[text.rows[row] for row in rows])},
+        labels=whole.labels[rows],
+        splits=whole.splits[rows],
+        is_tokenised=whole.is_tokenised,
+    )
+
+
+def _share_with_peers(
+    job: Job, run: fusion_jax.Run, batches: list[batching.Batch], fraction: float
+) -> None:
+    """Save the batches and weights, with the first batch's loss and gradients in float32."""
+    config = fusion_jax.override(run.config, {"train.precision": "float32"})
+    model, variables = dataclasses.replace(run.model, config=config), run.variables
+    # With no key there is no dropout.
+    moment = Moment(key=None, progress=0.0, training_rows=1)
+
+    def loss(params: dict, batch: batching.Batch) -> jax.Array:
+        return losses(model, variables._replace(params=params), {}, batch, moment)[MODEL_LOSS].mean
+
+    value, gradients = jax.jit(jax.value_and_grad(loss))(variables.params, batches[0])
+    settings = {
+        "source_dropout": config.encoder.input_dropout,
+        "fused_dropout": config.fusion.dropout,
+        "decoder_dropout": config.decoder.dropout,
+        "fraction": fraction,
+        "smoothing": config.task.label_smoothing,
+    }
+    job.save("translation_results", ours_training.flat(gradients) | {"loss": value})
+    job.save("translation_weights", ours_training.flat(variables.params))
+    job.save("translation_settings", settings | ours_training.optimiser_settings(config))
+    job.save("translation_batches", ours_training.batch_arrays(batches))
+
+
+def _gflop(run: fusion_jax.Run, batches: list[batching.Batch]) -> float:
+    weights = ours_training.flat(run.variables.params)
+    weights["decoder/words/matrix"] = weights["decoder/embedding"]
+    source = np.concatenate([batch.inputs["text"].length for batch in batches])
+    target = np.concatenate([batch.target.length for batch in batches])
+    uses = {"decoder/start": len(source), "decoder/steer": len(source), "decoder": target.sum()}
+    # Attention has two products, the scores and the reading.
+    attention = 2 * 6e-9 * run.config.decoder.width * float(source @ target)
+    return attention + ours_training.product_gflop(weights, uses | {"text": source.sum()})

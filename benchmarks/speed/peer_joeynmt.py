@@ -1,0 +1,152 @@
+"""JoeyNMT's recurrent model, at our sizes, on our batches and subwords.
+
+It cannot compute our function, so nothing is compared. What is the same: both vocabularies, the
+embeddings, the BiLSTM, the decoder's LSTM, the output layer tied to the target embedding, the
+dropout rates, the label smoothing and the optimiser step. What differs makes it a smaller model: it
+has one layer after the attention where we have three, and no fused vector. It gets its cheapest
+settings, which are Luong attention and no input feeding, and a bare loop in place of its trainer.
+"""
+
+from collections.abc import Callable
+from types import SimpleNamespace
+
+import numpy as np
+import torch
+
+from benchmarks.speed import peer_tools, peer_training
+from benchmarks.speed.job import Arrays, BenchmarkError, Figures, Job, time_calls, time_once
+
+peer_tools.stand_in(
+    "importlib_metadata",
+    "joeynmt.plotting",
+    "sentencepiece",
+    "subword_nmt",
+    "torch.utils.tensorboard",
+    "yaml",
+)
+
+from joeynmt.batch import Batch  # noqa: E402
+from joeynmt.model import Model, build_model  # noqa: E402
+from joeynmt.search import search  # noqa: E402
+from joeynmt.vocabulary import Vocabulary  # noqa: E402
+
+_MARKS = ("unk", "pad", "bos", "eos")
+_UNKNOWN, _PAD, _START, _END = range(len(_MARKS))
+_CERTAIN = 1e4
+
+
+def epoch(job: Job) -> Figures:
+    settings = peer_training.load_settings(job, "translation_settings")
+    weights = job.load("translation_weights")
+    model = _build(weights, settings.source_dropout, settings.decoder_dropout).train()
+    model.loss_function = ("crossentropy", settings.smoothing)
+    optimiser = peer_training.Optimiser(model.parameters(), settings)
+    batches = [_batch(**x) for x in peer_training.load_batches(job, "translation_batches")]
+
+    def loss(batch: Batch) -> torch.Tensor:
+        return model(return_type="loss", **vars(batch))[0] / batch.ntokens
+
+    # Choosing the kernel is also its warm-up. A second whole pass would take too long.
+    onednn = _choose_lstm_kernel(job, lambda: optimiser.train(loss, batches[:1]))
+    figures = time_once(lambda: optimiser.train(loss, batches))
+    return peer_training.whole_epoch(job, figures) | {"onednn_lstm": onednn}
+
+
+def beam(job: Job, width: int, batch_size: int) -> Figures:
+    """An untrained model, made to end each sentence at exactly the length of our translation.
+
+    All its beams end together, and it drops a finished sentence from the batch. So it takes the
+    fewest steps that could write our sentences: a real search runs on until its last beam ends.
+    """
+    given = job.load("beam")
+    model = _build(job.load("beam_weights"), 0.0, 0.0).eval()
+    source, source_length, wanted = (
+        torch.tensor(given[name]).long() for name in ("text", "text_length", "written")
+    )
+    # Longest first, which its encoder needs, and which keeps padding low.
+    parts = source_length.argsort(descending=True, stable=True).split(batch_size)
+    left = torch.zeros(0)
+
+    def end_on_time(layer: torch.nn.Module, inputs: tuple, logits: torch.Tensor) -> None:
+        nonlocal left
+        left = left[left > 0] - 1
+        logits[:, 0, _END] = torch.where(left == 0, _CERTAIN, -_CERTAIN).repeat_interleave(width)
+
+    model.decoder.output_layer.register_forward_hook(end_on_time)
+
+    @torch.inference_mode()
+    def translate(rows: torch.Tensor) -> np.ndarray:
+        nonlocal left
+        left, length = wanted[rows], source_length[rows]
+        batch = _batch(source[rows, : length.max()], length)
+        words = search(model, batch, int(left.max()) + 1, width, 1.0, min_output_length=0)[0]
+        return (words != _PAD).sum(axis=1)
+
+    onednn = _choose_lstm_kernel(job, lambda: translate(parts[-1][-64:]))
+    lengths: list[np.ndarray] = []
+    figures = time_once(lambda: lengths.extend(map(translate, parts)))
+    written = np.concatenate(lengths)
+    if not np.array_equal(written, wanted[torch.cat(parts)]):
+        raise BenchmarkError("JoeyNMT's sentences are not as long as ours.")
+    return figures | {"mean_length": written.mean(), "onednn_lstm": onednn}
+
+
+def _choose_lstm_kernel(job: Job, sample: Callable[[], object]) -> bool:
+    """It calls its LSTM for one step at a time, for which oneDNN's kernel can be the slower."""
+    seconds = {}
+    for onednn in (True, False):
+        torch.backends.mkldnn.enabled = onednn
+        seconds[onednn] = time_calls(sample, job.seconds, fewest=2)["seconds"]
+    torch.backends.mkldnn.enabled = best = min(seconds, key=seconds.__getitem__)
+    return best
+
+
+def _build(ours: Arrays, source_dropout: float, decoder_dropout: float) -> Model:
+    source_words, source_width = ours["encoder_text/embedding"].shape
+    target_words, width = ours["decoder/embedding"].shape
+    recurrent = {"type": "recurrent", "rnn_type": "lstm"}
+    config = {
+        "tied_softmax": True,
+        "encoder": {
+            **recurrent,
+            "embeddings": {"embedding_dim": source_width, "dropout": source_dropout},
+            "hidden_size": ours["text/forward_0_state/matrix"].shape[1],
+        },
+        "decoder": {
+            **recurrent,
+            "embeddings": {"embedding_dim": width, "dropout": decoder_dropout},
+            "hidden_size": width,
+            "hidden_dropout": decoder_dropout,
+            "attention": "luong",
+            "input_feeding": False,
+        },
+    }
+    return build_model(config, _vocabulary(source_words), _vocabulary(target_words))
+
+
+def _vocabulary(size: int) -> Vocabulary:
+    marks = {f"{mark}_id": at for at, mark in enumerate(_MARKS)}
+    marks |= {f"{mark}_token": f"<{mark}>" for mark in _MARKS}
+    words = [str(word) for word in range(len(_MARKS), size)]
+    return Vocabulary(words, SimpleNamespace(**marks, sep_token=None, lang_tags=[]))
+
+
+def _batch(
+    text: torch.Tensor,
+    text_length: torch.Tensor,
+    target: torch.Tensor | None = None,
+    target_length: torch.Tensor | None = None,
+) -> Batch:
+    if target is not None:
+        target = torch.nn.functional.pad(_renumber(target), (1, 0), value=_START)
+    rows, cpu = torch.arange(len(text)), torch.device("cpu")
+    batch = Batch(_renumber(text), text_length, None, target, None, rows, cpu, _PAD, _END)
+    if target is not None:
+        batch.sort_by_src_length()
+    return batch
+
+
+def _renumber(words: torch.Tensor) -> torch.Tensor:
+    """Our numbers start with padding, unknown and end. Our next word makes room for its start."""
+    marks = torch.tensor([_PAD, _UNKNOWN, _END, _UNKNOWN])
+    return torch.where(words < len(marks), marks[words.clamp(max=len(marks) - 1)], words)
