@@ -16,7 +16,16 @@ def matmul_rate(job: Job) -> Figures:
     """The float32 rate of this machine, on the shape of a decoder's output projection."""
     rows, inner, columns = 1152, 256, 8000
     rng = np.random.default_rng(0)
-    figures, _ = _time(job, jnp.matmul, _normal(rng, rows, inner), _normal(rng, inner, columns))
+    left, right = jax.device_put((_normal(rng, rows, inner), _normal(rng, inner, columns)))
+    # Into the same memory each time, or page faults would hide much of the rate.
+    product = jax.jit(lambda _, a, b: a @ b, donate_argnums=0, keep_unused=True)
+    output = jnp.zeros((rows, columns))
+
+    def multiply() -> None:
+        nonlocal output
+        output = product(output, left, right).block_until_ready()
+
+    figures = time_calls(multiply, job.seconds)
     return figures | {"gflops": 2e-9 * rows * inner * columns / figures["seconds"]}
 
 
