@@ -4,6 +4,7 @@ from fusion_jax.fusion.adversarial import (
     AdversarialFusion,
     adversarial_fusion,
 )
+from fusion_jax.fusion.auto_fusion import AutoFusion, auto_fusion
 from fusion_jax.fusion.base import Fused, Fusion
 from fusion_jax.fusion.concat import ConcatFusion, concat_fusion
 from fusion_jax.fusion.discriminator import (
@@ -15,6 +16,7 @@ from fusion_jax.fusion.discriminator import (
     generator_step,
     init_discriminator,
 )
+from fusion_jax.fusion.gated import GatedFusion, gated_fusion
 from fusion_jax.fusion.low_rank import LowRankFusion, low_rank_fusion
 from fusion_jax.fusion.tensor import TensorFusion, tensor_fusion
 from fusion_jax.fusion.transfusion import Transfusion, transfuse, transfusion_loss
@@ -25,6 +27,8 @@ METHODS: dict[str, type[Fusion]] = {
     "low_rank": LowRankFusion,
     "transfusion": Transfusion,
     "adversarial": AdversarialFusion,
+    "auto_fusion": AutoFusion,
+    "gated": GatedFusion,
 }
 
 __all__ = [
@@ -33,10 +37,12 @@ __all__ = [
     "Fusion",
     "Samples",
     "adversarial_fusion",
+    "auto_fusion",
     "concat_fusion",
     "discriminator_logits",
     "discriminator_loss",
     "discriminator_step",
+    "gated_fusion",
     "generator_loss",
     "generator_step",
     "init_discriminator",

@@ -13,6 +13,11 @@ def concat_fusion(latents: Latents, present: Present | None = None) -> jax.Array
     return jnp.concatenate(list(zero_absent(latents, present).values()), axis=-1)
 
 
+def entry_mask(latents: Latents, present: Present | None = None) -> jax.Array:
+    """For each entry of the concatenation, 1 if its modality is present."""
+    return concat_fusion({name: jnp.ones_like(z) for name, z in latents.items()}, present)
+
+
 class ConcatFusion(Fusion):
     def __call__(
         self, latents: Latents, present: Present, substrate: Substrate, noise: Noise

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 
 from fusion_jax.config import FusionConfig
 from fusion_jax.fusion.base import Fused, Fusion, Latents, Present
-from fusion_jax.fusion.concat import concat_fusion
+from fusion_jax.fusion.concat import concat_fusion, entry_mask
 from fusion_jax.noise import Noise
 from fusion_jax.objectives import Loss, masked_loss
 from fusion_jax.substrates import Substrate
@@ -35,7 +35,7 @@ def transfuse(
     last. `stop_latent_gradients` keeps the loss from reaching them; the code's gradient still does.
     """
     z = concat_fusion(latents, present)
-    mask = concat_fusion({name: jnp.ones_like(x) for name, x in latents.items()}, present)
+    mask = entry_mask(latents, present)
     code = transform(z)
     if not stop_latent_gradients:
         return code, transfusion_loss(code, z, mask)

@@ -71,7 +71,7 @@ def check_names(model: Model, modalities: Collection[str]) -> None:
         if name not in modalities:
             raise UserError(f"encoders.{name} names no modality: {suggest(name, modalities)}")
     unused = {*modalities} - {x.name for x in model.inputs}
-    switched_off = {*unused, *(f"factor_{name}" for name in unused)}
+    switched_off = {*unused, *(f"{part}_{name}" for name in unused for part in ("factor", "unit"))}
     switched_off |= METHODS.keys() - {config.fusion.method}
     names = [*model.layers, *model.products]
     for pattern in config.substrate.layers:

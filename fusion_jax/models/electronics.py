@@ -10,6 +10,8 @@ from fusion_jax.config.edit import encoder_config
 from fusion_jax.models.model import Trained
 from fusion_jax.models.network import Input, encoder_name
 
+_FOR_TRAINING = ("discriminator", "restore")
+
 
 @dataclasses.dataclass(frozen=True)
 class ElectronicPart:
@@ -23,7 +25,9 @@ def electronic_parts(trained: Trained) -> list[ElectronicPart]:
     model, params = trained.model, trained.variables.params
     parts = [part for x in model.inputs for part in _encoder_parts(trained, x)]
     for name, value in params["electronic"].get("fusion", {}).items():
-        use = "used in training only" if name == "discriminator" else "applied after detection"
+        use = (
+            "used in training only" if name.startswith(_FOR_TRAINING) else "applied after detection"
+        )
         parts.append(ElectronicPart(f"fusion/{name}", use, _size(value)))
     if decoder := params["electronic"].get("decoder"):
         what = "the LSTM state, attention, the norm, and the embeddings, which are the output layer"

@@ -1,0 +1,56 @@
+"""Auto-Fusion: the Dynamic Fusion authors' later form of transfusion (Sahu and Vechtomova, 2021).
+
+An autoencoder of the concatenated latents, k → k/2 → t and back, whose code is the fused vector.
+"""
+
+from collections.abc import Callable
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+
+from fusion_jax.fusion.base import Fused, Fusion, Latents, Present
+from fusion_jax.fusion.concat import concat_fusion, entry_mask
+from fusion_jax.noise import Noise
+from fusion_jax.objectives import Loss, masked_loss
+from fusion_jax.substrates import Substrate
+
+
+def auto_fusion(
+    compress: Callable[[jax.Array], jax.Array],
+    restore: Callable[[jax.Array], jax.Array],
+    latents: Latents,
+    present: Present | None = None,
+) -> tuple[jax.Array, Loss]:
+    """The code of the concatenated latents, and the squared error of those that it restores.
+
+    The target is detached: otherwise the quickest way to lower the error is to shrink the latents.
+    """
+    z = concat_fusion(latents, present)
+    code = compress(z)
+    error = restore(code) - jax.lax.stop_gradient(z)
+    return code, masked_loss(error**2, entry_mask(latents, present))
+
+
+class AutoFusion(Fusion):
+    """The way back is only used in training, so it is electronic and its weights do not count."""
+
+    @nn.compact
+    def __call__(
+        self, latents: Latents, present: Present, substrate: Substrate, noise: Noise
+    ) -> Fused:
+        size = sum(z.shape[-1] for z in latents.values())
+        width = min(self.config.width, size)
+        middle = max(size // 2, width)
+
+        def compress(z: jax.Array) -> jax.Array:
+            hidden = jnp.tanh(substrate.linear("auto_fusion/hidden", z, middle))
+            return substrate.linear("auto_fusion/code", hidden, width)
+
+        def restore(code: jax.Array) -> jax.Array:
+            hidden = jax.nn.relu(nn.Dense(middle, name="restore_0")(code))
+            return nn.Dense(size, name="restore_1")(hidden)
+
+        code, loss = auto_fusion(compress, restore, latents, present)
+        weights = {"reconstruction": self.config.transfusion_weight}
+        return Fused(code, {"reconstruction": loss}, weights)

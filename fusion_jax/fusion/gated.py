@@ -1,0 +1,54 @@
+"""The gated multimodal unit: Arevalo et al., 2017."""
+
+import functools
+from collections.abc import Callable, Sequence
+
+import chex
+import jax
+import jax.numpy as jnp
+
+from fusion_jax.fusion.base import Fused, Fusion, Latents, Present, presence, zero_absent
+from fusion_jax.fusion.concat import concat_fusion
+from fusion_jax.noise import Noise
+from fusion_jax.substrates import Substrate
+from fusion_jax.substrates.layer import exact_product
+
+
+def gated_fusion(
+    units: Latents,
+    gate_logits: jax.Array,
+    present: Present | None = None,
+    product: Callable[[Sequence[jax.Array]], jax.Array] = exact_product,
+) -> jax.Array:
+    """Σ_m g_m tanh(u_m), where the gates g are a softmax over the modalities that are present.
+
+    `units` are the latents mapped to one width. `gate_logits` is (..., (modalities − 1) × width),
+    as the last modality's are 0. For two modalities the gates are the paper's σ and 1 − σ.
+    """
+    masks, units = presence(units, present), zero_absent(units, present)
+    hidden = jnp.tanh(jnp.stack(list(units.values()), axis=-2))
+    *rows, count, width = hidden.shape
+    chex.assert_shape(gate_logits, (*rows, (count - 1) * width))
+    logits = jnp.concatenate([gate_logits, jnp.zeros((*rows, width))], axis=-1)
+    is_open = jnp.stack([masks[name] for name in units], axis=-1)[..., None]
+    # Finite, so that a row with no modality gives no NaN.
+    gates = jax.nn.softmax(jnp.where(is_open, logits.reshape(hidden.shape), -1e30), axis=-2)
+    gated = product([x.reshape(*rows, -1) for x in (gates, hidden)])
+    return gated.reshape(hidden.shape).sum(axis=-2)
+
+
+class GatedFusion(Fusion):
+    def __call__(
+        self, latents: Latents, present: Present, substrate: Substrate, noise: Noise
+    ) -> Fused:
+        width = self.config.width
+        units = {
+            name: substrate.linear(f"gated/unit_{name}", z, width)
+            for name, z in zero_absent(latents, present).items()
+        }
+        if len(units) == 1:
+            return Fused(jnp.tanh(concat_fusion(units, present)))
+        everything = concat_fusion(latents, present)
+        logits = substrate.linear("gated/gate", everything, (len(units) - 1) * width)
+        product = functools.partial(substrate.product, "gated/product")
+        return Fused(gated_fusion(units, logits, present, product))
