@@ -7,25 +7,43 @@ if TYPE_CHECKING:
     from fusion_jax.config import Config, load_config, override
     from fusion_jax.data.dataset import Dataset
     from fusion_jax.errors import UserError
-    from fusion_jax.launching import train
+    from fusion_jax.launching import train, train_seeds
     from fusion_jax.runs import Run, evaluate, load_run, predict
     from fusion_jax.studies.chip import study_chip
+    from fusion_jax.studies.comparison import compare
+    from fusion_jax.studies.robustness import study_robustness
+    from fusion_jax.training.hosts import join_hosts
 
 __all__ = [
     "Config",
     "Dataset",
     "Run",
     "UserError",
+    "compare",
     "evaluate",
+    "join_hosts",
     "load_config",
     "load_run",
     "override",
     "predict",
     "study_chip",
+    "study_robustness",
     "train",
+    "train_seeds",
 ]
 
-_HOMES = ("errors", "config", "data.dataset", "runs", "launching", "studies.chip")
+# In the order of what they cost to import.
+_HOMES = (
+    "errors",
+    "config",
+    "data.dataset",
+    "training.hosts",
+    "runs",
+    "launching",
+    "studies.robustness",
+    "studies.comparison",
+    "studies.chip",
+)
 
 
 def __getattr__(name: str) -> Any:

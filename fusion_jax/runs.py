@@ -16,8 +16,8 @@ from fusion_jax.data.batching import Examples
 from fusion_jax.data.dataset import Dataset
 from fusion_jax.data.featurisers import prepare_inputs
 from fusion_jax.data.splits import Splits, split_rows
-from fusion_jax.errors import UserError, listing, suggest
-from fusion_jax.files import read_json, replacing, write_csv
+from fusion_jax.errors import UserError, listing
+from fusion_jax.files import read_json, write_csv, write_text
 from fusion_jax.models.model import Model, Trained, Variables
 from fusion_jax.tasks.base import Metrics
 from fusion_jax.training.folder import Fitted, RunFolder
@@ -124,10 +124,10 @@ class Run:
 
     def rows(self, dataset: Dataset, split: str) -> np.ndarray:
         """The numbers of the rows that the run's rule puts in this split."""
-        if split not in Splits._fields:
-            raise UserError(f"There is no split {split!r}: {suggest(split, Splits._fields)}")
-        splits = split_rows(dataset, self.config.data, self.fitted.task.strata(dataset))
-        return getattr(splits, split)
+        return self.splits(dataset).named(split)
+
+    def splits(self, dataset: Dataset) -> Splits:
+        return split_rows(dataset, self.config.data, self.fitted.task.strata(dataset))
 
     def count_seen(self, dataset: Dataset, rows: np.ndarray) -> int:
         """How many of these rows were trained or validated on."""
@@ -178,9 +178,8 @@ def finite_outputs(
 def write_predictions(path: Path, columns: dict[str, np.ndarray]) -> None:
     if path.suffix.lower() == ".csv":
         write_csv(path, list(columns), zip(*columns.values(), strict=True))
-        return
-    with replacing(path) as temporary:
-        temporary.write_text("".join(f"{line}\n" for line in columns["prediction"]), "utf-8")
+    else:
+        write_text(path, "".join(f"{line}\n" for line in columns["prediction"]))
 
 
 def load_run(workdir: str | os.PathLike | Run, beam: int | None = None) -> Run:

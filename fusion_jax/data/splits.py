@@ -19,6 +19,11 @@ class Splits(NamedTuple):
     valid: np.ndarray
     test: np.ndarray
 
+    def named(self, split: str) -> np.ndarray:
+        if split not in self._fields:
+            raise UserError(f"There is no split {split!r}: {suggest(split, self._fields)}")
+        return getattr(self, split)
+
 
 def split_rows(dataset: Dataset, config: DataConfig, classes: np.ndarray | None = None) -> Splits:
     """The splits that the data gives, with any that it lacks cut from the training rows.
@@ -33,7 +38,9 @@ def split_rows(dataset: Dataset, config: DataConfig, classes: np.ndarray | None 
         if name in side:
             continue
         pool = np.flatnonzero(side == "train")
-        held = _cut(_units(dataset)[pool], None if classes is None else classes[pool], share, rng)
+        held = _cut(
+            bound_rows(dataset)[pool], None if classes is None else classes[pool], share, rng
+        )
         if not held.any():
             units = "groups" if dataset.groups is not None else "rows"
             raise UserError(
@@ -44,16 +51,22 @@ def split_rows(dataset: Dataset, config: DataConfig, classes: np.ndarray | None 
     return Splits(*(np.flatnonzero(side == name) for name in Splits._fields))
 
 
+def list_folds(dataset: Dataset, asked: bool) -> list[str]:
+    """The data's folds. Where it also has a split column, they count only if `asked` for."""
+    if dataset.folds is None or not (asked or dataset.splits is None):
+        return []
+    if (blank := np.flatnonzero(dataset.folds == "")).size:
+        raise UserError(
+            f"{dataset.source}: fold is empty in {dataset.name_rows(blank)}: fill it in."
+        )
+    return sorted(set(dataset.folds.tolist()), key=lambda fold: (len(fold), fold))
+
+
 def _given_sides(dataset: Dataset, config: DataConfig) -> np.ndarray:
     side = np.full(len(dataset), "train")
     if config.fold is not None and dataset.folds is None:
         raise UserError(f"data.fold is set, but {dataset.source} has no fold column: unset it.")
-    if dataset.folds is not None and (config.fold is not None or dataset.splits is None):
-        if (blank := np.flatnonzero(dataset.folds == "")).size:
-            raise UserError(
-                f"{dataset.source}: fold is empty in {dataset.name_rows(blank)}: fill it in."
-            )
-        folds = sorted(set(dataset.folds), key=lambda fold: (len(fold), fold))
+    if folds := list_folds(dataset, asked=config.fold is not None):
         fold = folds[0] if config.fold is None else config.fold
         if fold not in folds:
             raise UserError(f"{dataset.source} has no fold {fold}: {suggest(fold, folds)}")
@@ -92,7 +105,7 @@ def _on_two_sides(names: np.ndarray, side: np.ndarray) -> set[str]:
     return {name for name, at in pairs if name and first.setdefault(name, at) != at}
 
 
-def _units(dataset: Dataset) -> np.ndarray:
+def bound_rows(dataset: Dataset) -> np.ndarray:
     """A number for each row, shared by the rows that must stay together: one group, or one id."""
     from scipy.sparse import coo_array, csgraph
 

@@ -13,7 +13,7 @@ from fusion_jax.config import Config, as_dict, override
 from fusion_jax.data.batching import Padded
 from fusion_jax.data.media import vgg
 from fusion_jax.fusion import Fused
-from fusion_jax.models.network import Input, Network
+from fusion_jax.models.network import Input, Network, Representation
 from fusion_jax.noise import Noise
 from fusion_jax.substrates import Layer, Product
 from fusion_jax.substrates.bound import BoundSubstrate, ProgrammedChip
@@ -84,7 +84,11 @@ class Model:
         # Only training has noise. Scoring is always in float32.
         precision = self.config.train.precision if noise else "float32"
         substrate = BoundSubstrate(self.layers, variables.params["layers"], chip, key, precision)
-        return self._apply(variables, inputs, target, substrate, noise or Noise())
+        return self._apply(variables, inputs, target, substrate, noise or Noise())[0]
+
+    def represent(self, variables: Variables, inputs: Mapping[str, Padded]) -> Representation:
+        substrate = BoundSubstrate(self.layers, variables.params["layers"])
+        return self._apply(variables, inputs, None, substrate, Noise())[1]
 
     def detected_ranges(
         self, variables: Variables, inputs: Mapping[str, Padded]
@@ -101,7 +105,7 @@ class Model:
         target: Padded | None,
         substrate: BoundSubstrate,
         noise: Noise,
-    ) -> Fused:
+    ) -> tuple[Fused, Representation]:
         looked_up = {
             name: Padded(jnp.asarray(vectors)[inputs[name].values], inputs[name].length)
             for name, vectors in variables.fixed.items()
@@ -111,9 +115,10 @@ class Model:
                 backbone = variables.params["backbones"][x.name]
                 looked_up[x.name] = _picture_features(backbone, inputs[x.name], x.backbone)
         electronic = {"params": variables.params["electronic"]}
-        result = self.network.apply(electronic, {**inputs, **looked_up}, target, substrate, noise)
-        assert isinstance(result, Fused)
-        return result
+        result, kept = self.network.apply(
+            electronic, {**inputs, **looked_up}, target, substrate, noise, mutable="representation"
+        )
+        return result, kept["representation"]["seen"][0]
 
     @functools.cached_property
     def _identity(self) -> tuple:

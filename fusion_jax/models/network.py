@@ -2,8 +2,10 @@
 
 import dataclasses
 from collections.abc import Mapping
+from typing import NamedTuple
 
 import flax.linen as nn
+import jax
 import jax.numpy as jnp
 
 from fusion_jax.config import Config
@@ -31,6 +33,13 @@ class Input:
     mean_steps: float = dataclasses.field(default=1.0, compare=False)
     # For pictures: the layer of VGG-16 that gives these vectors or sequences.
     backbone: vgg.Layer | None = None
+
+
+class Representation(NamedTuple):
+    """What enters the fusion, by modality, and what leaves it."""
+
+    latents: dict[str, jax.Array]
+    fused: jax.Array
 
 
 def fusion_method(config: Config) -> type[Fusion]:
@@ -72,6 +81,8 @@ class Network(nn.Module):
         fused = fusion_method(config)(fusion, self.task.outputs, name="fusion")(
             {name: part.vector for name, part in latents.items()}, present, substrate, noise
         )
+        seen = Representation({name: x.vector for name, x in latents.items()}, fused.vector)
+        self.sow("representation", "seen", seen)
         outputs = fused.vector
         if not fused.is_prediction:
             context = Context(

@@ -12,8 +12,6 @@ from flax import traverse_util
 
 from fusion_jax import photonics
 from fusion_jax.data import readers
-from fusion_jax.data.batching import Examples
-from fusion_jax.data.featurisers import prepare_inputs
 from fusion_jax.errors import UserError
 from fusion_jax.files import replacing, write_json
 from fusion_jax.models.building import initialise
@@ -21,8 +19,9 @@ from fusion_jax.models.electronics import electronic_parts
 from fusion_jax.models.hardware import chip_spec, device_figures, model_cost
 from fusion_jax.models.model import Trained
 from fusion_jax.reports import chip_plots, chip_tables
-from fusion_jax.runs import Run, finite_outputs, load_run
+from fusion_jax.runs import Run, load_run
 from fusion_jax.studies.bench import Bench
+from fusion_jax.studies.labelled import Labelled
 from fusion_jax.studies.limits import plan_within_limits
 from fusion_jax.studies.sweeps import run_sweeps
 from fusion_jax.substrates.weights import phases_of, photonic_shapes
@@ -85,7 +84,7 @@ def study_chip(
             "add --chips=0 for the cost and the phases."
         )
     planned = plan_within_limits(run.model, rank, spec, tune)
-    labelled = _Labelled.read(run, data, split) if chips else None
+    labelled = Labelled.read(run, data, split) if chips else None
     trained = initialise(planned, run.fitted.featurisers, run.trained)
     cost = dataclasses.asdict(model_cost(trained.model, spec, figures))
     results = {
@@ -103,37 +102,14 @@ def study_chip(
         )
         results["scores"] = _scores(bench, spec, chips, tune) | {"split": split}
         metric, ranges = results["scores"]["metric"], bench.ranges
-        results["scores"]["trained"] = labelled.trained_scores[metric]
+        before = run.fitted.task.metrics(labelled.outputs, labelled.targets[labelled.rows])
+        results["scores"]["trained"] = before[metric]
         if sweeps:
             logger.info("Sweeping each error source.")
             results["sweeps"] = run_sweeps(bench, trained.model, spec, metric, chips)
     folder = Path(output).expanduser() if output else run.workdir / "chip"
     _write(folder, trained, ranges, results)
     return ChipStudy(folder, results)
-
-
-@dataclasses.dataclass(frozen=True)
-class _Labelled:
-    examples: Examples
-    targets: np.ndarray
-    training: np.ndarray
-    rows: np.ndarray
-    # Of the run's own model, before any conversion.
-    trained_scores: dict[str, Any]
-
-    @classmethod
-    def read(cls, run: Run, data: readers.Source | None, split: str) -> "_Labelled":
-        dataset, task = run.read(data), run.fitted.task
-        examples = Examples(prepare_inputs(dataset, run.fitted.featurisers))
-        training, rows = run.rows(dataset, "train"), run.rows(dataset, split)
-        targets = task.targets(dataset)
-        if split == "test" and (seen := run.count_seen(dataset, rows)) > len(rows) / 100:
-            raise UserError(
-                f"{seen} test rows of {dataset.source} were trained or validated on: give the "
-                "run's own data as it was, or data with a split column."
-            )
-        outputs = finite_outputs(run.trained, examples, rows, dataset)
-        return cls(examples, targets, training, rows, task.metrics(outputs, targets[rows]))
 
 
 def _scores(bench: Bench, spec: photonics.ChipSpec, chips: int, tune: bool) -> dict[str, Any]:

@@ -2,7 +2,7 @@
 
 import abc
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, NamedTuple, Self
 
 import jax
@@ -96,7 +96,29 @@ class Task(abc.ABC):
         """The columns of a prediction file, `prediction` first."""
 
     @abc.abstractmethod
-    def metrics(self, outputs: np.ndarray, targets: np.ndarray) -> Metrics: ...
+    def decide(self, outputs: np.ndarray) -> np.ndarray:
+        """Each row's answer, in the form of `targets`, which is the same for every run."""
+
+    @abc.abstractmethod
+    def constant(self, targets: np.ndarray) -> np.ndarray:
+        """One row: the best answer to these targets that ignores the inputs."""
+
+    @abc.abstractmethod
+    def score(self, answers: np.ndarray, targets: np.ndarray) -> Metrics: ...
+
+    def metrics(self, outputs: np.ndarray, targets: np.ndarray) -> Metrics:
+        return self.score(self.decide(outputs), targets)
+
+    def scorer(
+        self, answers: np.ndarray, targets: np.ndarray, metric: str
+    ) -> Callable[[np.ndarray], float]:
+        """From a mask of rows to one of `metric_names` on them."""
+        return lambda mask: self.score(answers[mask], targets[mask]).get(metric, 0.0)
+
+    def metric_names(self, targets: np.ndarray) -> list[str]:
+        """The keys of `epoch_metrics`."""
+        blank = np.zeros((len(targets), 1 if self.searches else self.outputs), int)
+        return list(self.epoch_metrics(blank, targets))
 
     def epoch_metrics(self, outputs: np.ndarray, targets: np.ndarray) -> dict[str, float]:
         """The scores that are worth taking after every epoch."""

@@ -88,10 +88,16 @@ class Classification(Task):
         odds = np.exp(outputs - outputs.max(axis=1, keepdims=True))
         probabilities = odds / odds.sum(axis=1, keepdims=True)
         columns = {f"p_{name}": p for name, p in zip(self.classes, probabilities.T, strict=True)}
-        return {"prediction": self.name_targets(outputs.argmax(axis=1)), **columns}
+        return {"prediction": self.name_targets(self.decide(outputs)), **columns}
 
-    def metrics(self, outputs: np.ndarray, targets: np.ndarray) -> Metrics:
-        return class_metrics(targets, outputs.argmax(axis=1), self.outputs)
+    def decide(self, outputs: np.ndarray) -> np.ndarray:
+        return outputs.argmax(axis=1)
+
+    def constant(self, targets: np.ndarray) -> np.ndarray:
+        return np.bincount(targets).argmax(axis=0, keepdims=True)
+
+    def score(self, answers: np.ndarray, targets: np.ndarray) -> Metrics:
+        return class_metrics(targets, answers, self.outputs)
 
 
 def _plain_labels(dataset: Dataset) -> list[Any]:

@@ -7,6 +7,11 @@ import numpy as np
 LOWER_IS_BETTER = ("loss", "mae", "rmse")
 
 
+def merit(metric: str, score: float) -> float:
+    """The score, signed so that higher is better."""
+    return -score if metric in LOWER_IS_BETTER else score
+
+
 def class_metrics(truth: np.ndarray, predicted: np.ndarray, classes: int) -> dict[str, Any]:
     """Scores of class numbers. The confusion matrix has a row for each true class.
 

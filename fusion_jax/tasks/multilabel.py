@@ -83,8 +83,14 @@ class Multilabel(Task):
             **{f"p_{name}": p for name, p in zip(self.names, probabilities.T, strict=True)},
         }
 
-    def metrics(self, outputs: np.ndarray, targets: np.ndarray) -> Metrics:
-        return multilabel_metrics(targets > 0.5, outputs > 0)
+    def decide(self, outputs: np.ndarray) -> np.ndarray:
+        return outputs > 0
+
+    def constant(self, targets: np.ndarray) -> np.ndarray:
+        return targets.mean(axis=0, keepdims=True) > 0.5
+
+    def score(self, answers: np.ndarray, targets: np.ndarray) -> Metrics:
+        return multilabel_metrics(targets > 0.5, answers)
 
 
 def _name_lists(dataset: Dataset) -> list[set[str]] | None:

@@ -68,7 +68,7 @@ class Regression(Task):
         return jnp.abs(outputs - teacher).mean(axis=-1)
 
     def predict(self, outputs: np.ndarray) -> dict[str, np.ndarray]:
-        values = self._in_label_units(outputs)
+        values = self.decide(outputs)
         each = {f"prediction.{name}": x for name, x in zip(self._columns, values.T, strict=True)}
         return {"prediction": self.name_targets(values), **(each if self.outputs > 1 else {})}
 
@@ -77,10 +77,12 @@ class Regression(Task):
             return targets[:, 0]
         return np.array([";".join(map(str, row)) for row in targets.tolist()])
 
-    def metrics(self, outputs: np.ndarray, targets: np.ndarray) -> Metrics:
-        values = self._in_label_units(outputs)
-        signed = sentiment_metrics(targets[:, 0], values[:, 0]) if self.signed else {}
-        return regression_metrics(targets, values) | signed
+    def constant(self, targets: np.ndarray) -> np.ndarray:
+        return np.median(targets, axis=0, keepdims=True)
 
-    def _in_label_units(self, outputs: np.ndarray) -> np.ndarray:
+    def score(self, answers: np.ndarray, targets: np.ndarray) -> Metrics:
+        signed = sentiment_metrics(targets[:, 0], answers[:, 0]) if self.signed else {}
+        return regression_metrics(targets, answers) | signed
+
+    def decide(self, outputs: np.ndarray) -> np.ndarray:
         return outputs.astype(np.float64) * self.deviation + self.mean

@@ -15,7 +15,7 @@ from fusion_jax.data import saving
 from fusion_jax.data.featurisers import Featuriser
 from fusion_jax.data.readers.npz import read_npz
 from fusion_jax.errors import UserError, listing
-from fusion_jax.files import locked, read_json, replacing, write_json
+from fusion_jax.files import locked, read_json, replacing, write_json, write_text
 from fusion_jax.models.building import fixed_vectors
 from fusion_jax.models.model import Model, Trained, Variables
 from fusion_jax.models.network import Input
@@ -196,8 +196,7 @@ class RunFolder:
         """Forget the stage's epochs after `epoch`, or all of them: they will be trained again."""
         last = -1 if epoch is None else epoch
         kept = [x for x in self.history() if x["stage"] != stage or x["epoch"] <= last]
-        with replacing(self / "history.jsonl") as temporary:
-            temporary.write_text("".join(json.dumps(record) + "\n" for record in kept))
+        write_text(self / "history.jsonl", "".join(json.dumps(record) + "\n" for record in kept))
 
     def _facts(self) -> dict[str, Any]:
         if not self.is_started:

@@ -15,7 +15,7 @@ from fusion_jax.errors import UserError, suggest
 from fusion_jax.models.losses import training_chip
 from fusion_jax.models.model import Model, Trained, Variables
 from fusion_jax.objectives import Loss
-from fusion_jax.tasks.metrics import LOWER_IS_BETTER
+from fusion_jax.tasks.metrics import merit
 from fusion_jax.training import checkpoints, hosts, sharding
 from fusion_jax.training.folder import RunFolder
 from fusion_jax.training.material import Material
@@ -50,9 +50,7 @@ def saved_progress(folder: RunFolder, stage: str) -> tuple[Progress, list[np.nda
 def check_selection(model: Model, material: Material) -> None:
     if (select := model.config.train.select) in (None, "last"):
         return
-    targets = material.targets[material.splits.valid]
-    blank = np.zeros((len(targets), 1 if model.task.searches else model.task.outputs), int)
-    choices = ["last", *model.task.epoch_metrics(blank, targets)]
+    choices = ["last", *model.task.metric_names(material.targets[material.splits.valid])]
     choices += [] if model.task.searches else ["loss"]
     if select not in choices:
         raise UserError(f"train.select is {select!r}: {suggest(str(select), choices)}")
@@ -177,10 +175,9 @@ class Stage:
         if math.isnan(loss := scores.get("loss", 0.0)):
             raise UserError("The untrained model's outputs are not finite: check the features.")
         progress, epoch = self.progress, self.progress.epoch
-        sign = -1 if self._select in LOWER_IS_BETTER else 1
-        merit = (epoch if self._select == "last" else sign * scores[self._select], -loss)
-        if merit > progress.best_merit:
-            progress = dataclasses.replace(progress, best_epoch=epoch, best_merit=merit)
+        first = epoch if self._select == "last" else merit(self._select, scores[self._select])
+        if (first, -loss) > progress.best_merit:
+            progress = dataclasses.replace(progress, best_epoch=epoch, best_merit=(first, -loss))
             self._best = self._best._replace(params=self.state.average)
         is_stale = epoch - progress.best_epoch >= self._train.patience
         finished = is_stale or epoch >= self._train.epochs

@@ -1,9 +1,13 @@
 """Scores of translations, from 0 to 100."""
 
+import collections
 import functools
+import itertools
 import statistics
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
+
+import numpy as np
 
 _SNOWBALL = {
     "ar": "arabic",
@@ -30,6 +34,31 @@ def bleu(
     references: Sequence[str], translations: Sequence[str], language: str, tokenised: bool
 ) -> float:
     return float(_scorer(language, tokenised).corpus_score(translations, [references]).score)
+
+
+def subset_bleu(
+    references: Sequence[str], translations: Sequence[str], language: str, tokenised: bool
+) -> Callable[[np.ndarray], float]:
+    """From a mask of sentences to their BLEU. Each sentence's n-grams are counted once."""
+    scorer = _scorer(language, tokenised)
+    pairs = zip(references, translations, strict=True)
+    each = (scorer.corpus_score([translation], [[reference]]) for reference, translation in pairs)
+    counts = np.array([[*x.counts, *x.totals, x.sys_len, x.ref_len] for x in each])
+
+    def score(mask: np.ndarray) -> float:
+        sums = counts[mask].sum(axis=0).tolist()
+        return float(scorer.compute_bleu(sums[:4], sums[4:8], *sums[8:], "exp").score)
+
+    return score
+
+
+def typical_sentence(sentences: Sequence[str]) -> str:
+    """The one whose pairs of words are commonest, among those that are not short."""
+    pairs = [set(itertools.pairwise(sentence.split())) for sentence in sentences]
+    counts = collections.Counter(itertools.chain.from_iterable(pairs))
+    usual = max(statistics.median(map(len, pairs)), 1)
+    shares = [sum(map(counts.__getitem__, own)) / max(len(own), usual) for own in pairs]
+    return sentences[int(np.argmax(shares))]
 
 
 def translation_metrics(

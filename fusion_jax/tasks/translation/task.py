@@ -4,6 +4,7 @@ import base64
 import dataclasses
 import functools
 import logging
+from collections.abc import Callable
 from typing import ClassVar, Self
 
 import jax
@@ -23,7 +24,12 @@ from fusion_jax.substrates import Substrate
 from fusion_jax.tasks.base import Context, Metrics, Task
 from fusion_jax.tasks.entropy import cross_entropy, softened_divergence
 from fusion_jax.tasks.translation.decoder import Decoder
-from fusion_jax.tasks.translation.metrics import bleu, translation_metrics
+from fusion_jax.tasks.translation.metrics import (
+    bleu,
+    subset_bleu,
+    translation_metrics,
+    typical_sentence,
+)
 
 logger = logging.getLogger(__name__)
 
@@ -161,9 +167,19 @@ class Translation(Task):
         readable = moses.to_sentences(sentences, self.target)
         return {"prediction": np.array(readable, object), "tokens": np.array(sentences, object)}
 
-    def metrics(self, outputs: np.ndarray, targets: np.ndarray) -> Metrics:
-        translations = self._vocabulary.decode(outputs)
-        return translation_metrics(targets.tolist(), translations, self.target, self.tokenised)
+    def decide(self, outputs: np.ndarray) -> np.ndarray:
+        return np.array(self._vocabulary.decode(outputs), object)
+
+    def constant(self, targets: np.ndarray) -> np.ndarray:
+        return np.array([typical_sentence(targets.tolist())], object)
+
+    def score(self, answers: np.ndarray, targets: np.ndarray) -> Metrics:
+        return translation_metrics(targets.tolist(), answers.tolist(), self.target, self.tokenised)
+
+    def scorer(
+        self, answers: np.ndarray, targets: np.ndarray, metric: str
+    ) -> Callable[[np.ndarray], float]:
+        return subset_bleu(targets.tolist(), answers.tolist(), self.target, self.tokenised)
 
     def epoch_metrics(self, outputs: np.ndarray, targets: np.ndarray) -> dict[str, float]:
         translations = self._vocabulary.decode(outputs)

@@ -1,0 +1,238 @@
+"""Does this fusion really help? Methods and substrates × seeds × folds, beside their controls."""
+
+import dataclasses
+import logging
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from fusion_jax.config import Config, as_dict, differences, from_dict, override
+from fusion_jax.data import readers
+from fusion_jax.data.splits import list_folds
+from fusion_jax.errors import UserError, listing, suggest
+from fusion_jax.files import locked, read_json, write_json
+from fusion_jax.launching import default_folder, launch, settle
+from fusion_jax.reports import comparison_tables
+from fusion_jax.runs import Run
+from fusion_jax.studies import candidates, robustness
+from fusion_jax.studies.candidates import Candidate, member_folder
+from fusion_jax.studies.forecast import Forecast
+from fusion_jax.studies.search import Trial, best_trial, plan_trials
+from fusion_jax.studies.standings import Standings
+from fusion_jax.tasks.metrics import LOWER_IS_BETTER
+from fusion_jax.training.material import Material, Supply
+from fusion_jax.training.stages import stage_configs
+
+logger = logging.getLogger(__name__)
+
+MAX_SEEDS = 1000
+
+
+@dataclasses.dataclass(frozen=True)
+class Comparison:
+    """`results` is what `comparison.json` in `folder` holds."""
+
+    folder: Path
+    results: dict[str, Any] = dataclasses.field(repr=False)
+
+    def summary(self) -> str:
+        """The table and the verdicts, in Markdown."""
+        return comparison_tables.summary(self.results)
+
+    _repr_markdown_ = summary
+
+
+def compare(
+    config: Config | str | os.PathLike,
+    workdir: str | os.PathLike | None = None,
+    *,
+    data: readers.Source | None = None,
+    changes: Mapping[str, Any] | None = None,
+    methods: Sequence[str] | None = None,
+    substrates: Sequence[str] | None = None,
+    seeds: int = 3,
+    folds: Sequence[str | int] | None = None,
+    metric: str | None = None,
+    search: Mapping[str, Any] | None = None,
+    trials: int | None = None,
+) -> Comparison:
+    """Train every candidate, test it against the controls, and write the tables and the report.
+
+    The same call resumes. A later one may add methods, substrates, seeds or folds.
+
+    Args:
+        config, workdir, data, changes: As for `train`.
+        methods: By default all. Concatenation is always there, as a control.
+        substrates: By default the config's.
+        seeds: How many, counting from the config's.
+        folds: By default all that the data has, or only `data.fold` if that is set.
+        metric: By default the task's first.
+        search: Values to try for config fields, such as `{"train.learning_rate": [1e-3, 1e-2]}`.
+        trials: How many combinations of them each method gets on each fold.
+    """
+    if jax.process_count() > 1:
+        raise UserError("compare works in one process: start it on one host.")
+    if not 1 <= seeds <= MAX_SEEDS:
+        raise UserError(f"seeds is {seeds}: give how many to run, from 1 to {MAX_SEEDS}.")
+    config, supply = settle(config, data, {**(changes or {}), "train.score_test": True})
+    methods = candidates.chosen_methods(methods)
+    substrates = candidates.chosen_substrates(substrates, config.substrate.kind)
+    planned = plan_trials(config, search or {}, trials)
+    dataset, fingerprint = supply.dataset(config)
+    names = _chosen_folds(folds, config, list_folds(dataset, asked=bool(folds)))
+    first = supply.material(override(config, {"data.fold": names[0]}))
+    metric = _checked_metric(metric, first)
+    if len(modalities := list(first.fitted.featurisers)) < 2:
+        raise UserError(
+            f"There is nothing to fuse, as {dataset.source} gives only {listing(modalities)}: "
+            "name two or more in data.modalities, or pick a variant that does."
+        )
+    field = candidates.list_candidates(methods, substrates, modalities)
+    config = override(config, {"data.fold": None})
+    plan = {"fingerprint": fingerprint, "trials": planned, "chosen_by": metric if planned else None}
+    folder = Path(workdir).expanduser() if workdir else default_folder(config, supply, plan)
+    _check_takes(folder, config, plan)
+    seed_numbers = range(config.seed, config.seed + seeds)
+    contest = _Contest(folder, config, supply, names, seed_numbers, planned, metric)
+    with locked(folder):
+        _check_takes(folder, config, plan)
+        write_json(folder / "plan.json", {"config": as_dict(config), **plan})
+        results = contest.hold(field)
+        write_json(folder / "comparison.json", results)
+        comparison_tables.write(folder, results)
+    return Comparison(folder, results)
+
+
+@dataclasses.dataclass(frozen=True)
+class _Contest:
+    folder: Path
+    config: Config
+    supply: Supply
+    folds: Sequence[str | None]
+    seeds: Sequence[int]
+    trials: Sequence[Trial]
+    metric: str
+
+    def hold(self, field: Sequence[Candidate]) -> dict[str, Any]:
+        runs = len(self.folds) * (len(self.seeds) + len(self.trials))
+        logger.info("Comparing %d models, in %d runs each.", len(field), runs)
+        epochs = runs * sum(x.train.epochs for x in stage_configs(self.config).values())
+        forecast = Forecast(epochs * len(field), len(field))
+        dataset, refused = self.supply.dataset(self.config)[0], []
+        with forecast.quietly():
+            materials = [self.supply.material(self._on_fold(x)) for x in self.folds]
+            standings = Standings(dataset, materials, self.metric)
+            for candidate in field:
+                label = f"{candidate.name} on {candidate.substrate}"
+                with forecast.candidate(epochs):
+                    try:
+                        score = self._enter(candidate, standings, forecast)["valid"]
+                        forecast.say(f"  {label}: validation {self.metric} {score:.4g}")
+                    except (UserError, MemoryError, jax.errors.JaxRuntimeError) as error:
+                        reason = str(error).partition("\n")[0] or "Out of memory."
+                        refused.append({"name": label, "reason": reason})
+                        forecast.say(f"  {label} is refused: {reason}", logging.WARNING)
+        if len(refused) == len(field):
+            raise UserError(f"No model could be trained: {refused[0]['reason']}")
+        return {
+            "name": self.config.name,
+            "task": materials[0].fitted.task.kind,
+            "metric": self.metric,
+            "lower_is_better": self.metric in LOWER_IS_BETTER,
+            "seeds": list(self.seeds),
+            "folds": [fold for fold in self.folds if fold is not None],
+            "trials": len(self.trials),
+            "test_rows": standings.test_rows,
+            "test_groups": standings.test_groups,
+            "candidates": standings.rows(),
+            "refused": refused,
+            "notes": list(dataset.notes),
+        }
+
+    def _enter(
+        self, candidate: Candidate, standings: Standings, forecast: Forecast
+    ) -> dict[str, Any]:
+        runs, chosen = [], []
+        for fold in self.folds:
+            config = override(self._on_fold(fold), candidate.changes)
+            if self.trials:
+                names = (f"trial_{at}" for at in range(len(self.trials)))
+                places = [self._place("trials", candidate, fold, name) for name in names]
+                tools = self.metric, self.supply, forecast.epoch_done
+                chosen.append(best_trial(config, self.trials, places, *tools))
+                config = override(config, chosen[-1])
+            self._check_same_rows(config, self._on_fold(fold))
+            workdirs = {x: self._place("members", candidate, fold, f"seed_{x}") for x in self.seeds}
+            runs.append(launch(config, workdirs, self.supply, forecast.epoch_done))
+            for run in runs[-1] if candidate.role != "single" else ():
+                self._stress(run, config)
+        members = [run.workdir.relative_to(self.folder).as_posix() for x in runs for run in x]
+        return standings.add(candidate, runs, members=members, chosen=chosen)
+
+    def _stress(self, run: Run, config: Config) -> None:
+        path = run.workdir / robustness.FILE_NAME
+        if not path.exists() or read_json(path)["split"] != "test":
+            material = self.supply.material(config)
+            # A fresh copy, so that the comparison does not hold every member's weights.
+            trained = dataclasses.replace(run).trained
+            found = robustness.stress(
+                trained, material.examples, material.splits.test, material.targets
+            )
+            write_json(path, {"split": "test", **found})
+
+    def _check_same_rows(self, *configs: Config) -> None:
+        ids = [self.supply.dataset(x)[0].ids[self.supply.material(x).splits.test] for x in configs]
+        if not np.array_equal(*ids):
+            raise UserError("It has other test rows than the rest, so it cannot be paired.")
+
+    def _on_fold(self, fold: str | None) -> Config:
+        return override(self.config, {"data.fold": fold})
+
+    def _place(self, kind: str, candidate: Candidate, fold: str | None, last: str) -> Path:
+        return self.folder / kind / candidate.folder / member_folder(fold, last)
+
+
+def _chosen_folds(
+    asked: Sequence[str | int] | None, config: Config, known: Sequence[str]
+) -> Sequence[str | None]:
+    if asked and not known:
+        raise UserError("The data has no fold column: leave out --folds, or add the column.")
+    if chosen := candidates.checked_names("folds", asked, known):
+        return chosen
+    return list(known) if known and config.data.fold is None else [config.data.fold]
+
+
+def _checked_metric(metric: str | None, material: Material) -> str:
+    task = material.fitted.task
+    known = task.metric_names(material.targets[material.splits.valid])
+    if metric is not None and metric not in known:
+        raise UserError(f"{task.kind} is not compared by {metric!r}: {suggest(metric, known)}")
+    return metric or task.headline[0]
+
+
+def _check_takes(folder: Path, config: Config, plan: dict[str, Any]) -> None:
+    """Refuse a folder that holds anything but this very comparison."""
+    if folder.is_file():
+        raise UserError(f"{folder} is a file: give --workdir a folder.")
+    if not (folder / "plan.json").exists():
+        if found := [x.name for x in folder.glob("[!.]*")]:
+            raise UserError(
+                f"{folder} holds {listing(found)} but is no comparison: use another --workdir."
+            )
+        return
+    saved = read_json(folder / "plan.json")
+    if not isinstance(saved, dict) or "config" not in saved:
+        raise UserError(f"{folder / 'plan.json'} is not a comparison's: use another --workdir.")
+    changed = differences(from_dict(saved["config"]), config)
+    faults = [f"{name} is {old} there, {new} here" for name, (old, new) in changed.items()]
+    faults += ["the data has changed"] * (saved["fingerprint"] != plan["fingerprint"])
+    faults += ["the search differs"] * any(saved[x] != plan[x] for x in ("trials", "chosen_by"))
+    if faults:
+        raise UserError(
+            f"{folder} holds another comparison ({listing(faults, most=20)}): "
+            "use another --workdir, or the same command to resume."
+        )

@@ -1,0 +1,37 @@
+"""A run's own data, read again for a study of its model."""
+
+import dataclasses
+
+import numpy as np
+
+from fusion_jax.data import readers
+from fusion_jax.data.batching import Examples
+from fusion_jax.data.dataset import Dataset
+from fusion_jax.data.featurisers import prepare_inputs
+from fusion_jax.errors import UserError
+from fusion_jax.runs import Run, finite_outputs
+
+
+@dataclasses.dataclass(frozen=True)
+class Labelled:
+    dataset: Dataset
+    examples: Examples
+    targets: np.ndarray
+    training: np.ndarray
+    # Those of the split that is studied, and the run's own outputs for them.
+    rows: np.ndarray
+    outputs: np.ndarray
+
+    @classmethod
+    def read(cls, run: Run, data: readers.Source | None, split: str) -> "Labelled":
+        dataset = run.read(data)
+        examples = Examples(prepare_inputs(dataset, run.fitted.featurisers))
+        splits = run.splits(dataset)
+        rows, targets = splits.named(split), run.fitted.task.targets(dataset)
+        if split == "test" and (seen := run.count_seen(dataset, rows)) > len(rows) / 100:
+            raise UserError(
+                f"{seen} test rows of {dataset.source} were trained or validated on: give the "
+                "run's own data as it was, or data with a split column."
+            )
+        outputs = finite_outputs(run.trained, examples, rows, dataset)
+        return cls(dataset, examples, targets, splits.train, rows, outputs)

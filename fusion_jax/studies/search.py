@@ -1,0 +1,84 @@
+"""A search over config fields. Every method gets the same trials, and none sees a test score."""
+
+import json
+import math
+import random
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from fusion_jax.config import Config, override
+from fusion_jax.errors import UserError
+from fusion_jax.launching import launch
+from fusion_jax.tasks.metrics import merit
+from fusion_jax.training.cohort import Watcher
+from fusion_jax.training.material import Supply
+
+DEFAULT_TRIALS, MAX_TRIALS = 12, 1000
+# These decide what is compared, and on which rows.
+_NOT_SEARCHED = re.compile(
+    r"seed|name|fusion|data|fusion\.method|substrate(\.kind)?|task\.kind|train\.score_test"
+    r"|data\.(reader|path|modalities|fold|split_seed|valid_share|test_share|columns|kinds).*"
+    r"|data\.corpus(\.(source|target|masked|only_with_image|test_split))?"
+)
+
+Trial = dict[str, Any]
+
+
+def plan_trials(config: Config, space: Mapping[str, Any], trials: int | None) -> list[Trial]:
+    """Every combination of the fields' values, or a fixed random sample of `trials` of them."""
+    if not space:
+        if trials is not None:
+            raise UserError("--trials needs fields to search: add --search FIELD=VALUE,VALUE.")
+        return []
+    trials = DEFAULT_TRIALS if trials is None else trials
+    if not 1 <= trials <= MAX_TRIALS:
+        raise UserError(f"trials is {trials}: give a number from 1 to {MAX_TRIALS}.")
+    values = {name: _values(config, name, given) for name, given in sorted(space.items())}
+    size, rng = math.prod(map(len, values.values())), random.Random(0)
+    points: dict[tuple[int, ...], None] = {}
+    while len(points) < min(size, trials):
+        points[tuple(rng.randrange(len(x)) for x in values.values())] = None
+    return [
+        {name: x[at] for (name, x), at in zip(values.items(), point, strict=True)}
+        for point in points
+    ]
+
+
+def best_trial(
+    config: Config,
+    trials: Sequence[Trial],
+    folders: Sequence[Path],
+    metric: str,
+    supply: Supply,
+    watcher: Watcher,
+) -> Trial:
+    """The best on this fold's own validation rows: another fold's are this one's test rows."""
+    merits, fault = {}, ""
+    for at, (trial, folder) in enumerate(zip(trials, folders, strict=True)):
+        try:
+            blind = override(config, trial | {"train.score_test": False})
+            (run,) = launch(blind, {config.seed: folder}, supply, watcher)
+            merits[at] = merit(metric, run.results["valid"][metric])
+        except UserError as error:
+            fault = str(error)
+    if not merits:
+        raise UserError(f"Every trial failed. The last: {fault}")
+    return trials[max(merits, key=merits.__getitem__)]
+
+
+def _values(config: Config, name: str, given: Any) -> list[Any]:
+    if _NOT_SEARCHED.fullmatch(name):
+        raise UserError(f"{name} decides what is compared, so it cannot be searched: leave it out.")
+    if isinstance(given, str):
+        try:
+            given = json.loads(given) if given.startswith("[") else given.split(",")
+        except ValueError as error:
+            raise UserError(f"The values of {name} are not a JSON list ({error}).") from None
+    if not hasattr(given, "__len__") or len(given) == 0:
+        raise UserError(f"{name} has no values to search: list them, as in {name}=A,B.")
+    values = [x.item() if hasattr(x, "item") else x for x in given]
+    for value in values:
+        override(config, {name: value})
+    return json.loads(json.dumps(values, default=str))

@@ -1,0 +1,105 @@
+"""Intervals and paired tests that allow for both the luck of the test rows and that of the seed.
+
+A lucky seed is better on every row, so resampling rows alone calls two equal methods different.
+Here each seed's score is jackknifed over whole groups, and a two-way analysis of variance of the
+pseudo-values, groups by seeds, adds what the seeds contribute. docs/compare.md has the formulas.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special
+
+# More groups than this are dealt into this many blocks, which costs little precision.
+MOST_BLOCKS = 100
+CONFIDENCE = 0.95
+
+
+class Jackknife(NamedTuple):
+    """A method's score with each seed: (seeds,) on all rows, (blocks, seeds) without each block."""
+
+    whole: np.ndarray
+    without: np.ndarray
+
+    def minus(self, other: "Jackknife") -> "Jackknife":
+        return Jackknife(self.whole - other.whole, self.without - other.without)
+
+
+class Estimate(NamedTuple):
+    """A mean over seeds, its interval, and the two-sided p-value of its being 0.
+
+    With a single block there is no spread to measure, and the last three are None.
+    """
+
+    mean: float
+    low: float | None
+    high: float | None
+    p: float | None
+
+
+def deal_blocks(groups: np.ndarray, folds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's block, and each block's fold. A group is never split between blocks."""
+    _, first_row, group_of_row = np.unique(groups, return_index=True, return_inverse=True)
+    fold_of_group = np.unique(folds, return_inverse=True)[1][first_row]
+    sizes = np.bincount(fold_of_group)
+    blocks = np.minimum(sizes, np.ceil(MOST_BLOCKS * sizes / sizes.sum()).astype(int))
+    # Shuffled, as neighbours in a file are often alike.
+    order = np.lexsort((np.random.default_rng(0).random(len(first_row)), fold_of_group))
+    fold = fold_of_group[order]
+    block_of_group = np.empty(len(order), int)
+    block_of_group[order] = (np.cumsum(blocks) - blocks)[fold] + np.arange(len(fold)) % blocks[fold]
+    return block_of_group[group_of_row], np.repeat(np.arange(len(sizes)), blocks)
+
+
+def jackknife(scorers: Sequence[Callable[[np.ndarray], float]], blocks: np.ndarray) -> Jackknife:
+    """`scorers` has a function for each seed, from a mask of rows to the score on them."""
+    count = blocks.max() + 1
+    masks = (blocks != block for block in range(count if count > 1 else 0))
+    without = np.reshape([[score(mask) for score in scorers] for mask in masks], (-1, len(scorers)))
+    return Jackknife(np.array([score(blocks >= 0) for score in scorers]), without)
+
+
+def estimate(scores: Jackknife, block_folds: np.ndarray) -> Estimate:
+    """For a paired test, give the difference of two methods. Each fold has runs of its own."""
+    mean, blocks = float(scores.whole.mean()), len(scores.without)
+    if blocks < 2:
+        return Estimate(mean, None, None, None)
+    pseudo = blocks * scores.whole - (blocks - 1) * scores.without
+    of_groups = pseudo.mean(axis=1).var(ddof=1) / blocks
+    of_runs, of_both, run_freedom = _variance_of_runs(pseudo, block_folds)
+    # The interaction is in both terms. Without floors, chance could cancel all the variance.
+    variance = max(of_groups + of_runs - of_both, of_runs, of_groups / 2)
+    if variance < 1e-18:
+        return Estimate(mean, mean, mean, float(abs(mean) < 1e-9))
+    # Satterthwaite's degrees of freedom.
+    doubt = of_groups**2 / (blocks - 1) + of_runs**2 / run_freedom
+    freedom = max(variance**2 / doubt, min(blocks - 1, run_freedom))
+    error = variance**0.5
+    reach = float(special.stdtrit(freedom, (1 + CONFIDENCE) / 2) * error)
+    p = float(2 * special.stdtr(freedom, -abs(mean) / error))
+    return Estimate(mean, mean - reach, mean + reach, p)
+
+
+def _variance_of_runs(pseudo: np.ndarray, block_folds: np.ndarray) -> tuple[float, float, int]:
+    """The mean's variance from runs, the interaction's part in it, and its degrees of freedom."""
+    (blocks, seeds), of_runs, of_both, freedom = pseudo.shape, 0.0, 0.0, 0
+    for fold in np.unique(block_folds):
+        own = pseudo[block_folds == fold]
+        # A run that is tested on one block alone varies with it, and is counted among the groups.
+        if (size := len(own)) > 1 and seeds > 1:
+            weight = size * (size - 1) / (blocks * (blocks - 1)) / seeds
+            interaction = (own - own.mean(axis=0)).var(axis=1, ddof=1).sum() / (size - 1)
+            of_runs += weight * own.mean(axis=0).var(ddof=1)
+            of_both += weight * interaction / size
+            freedom += seeds - 1
+    return of_runs, of_both, freedom or blocks
+
+
+def holm(p_values: Sequence[float]) -> list[float]:
+    """Holm's adjustment: below 0.05, the chance of any false alarm among them all is 5% at most."""
+    order = np.argsort(p_values)
+    adjusted = np.empty(len(order))
+    steps = np.asarray(p_values)[order] * np.arange(len(order), 0, -1)
+    adjusted[order] = np.minimum(np.maximum.accumulate(steps), 1)
+    return adjusted.tolist()
