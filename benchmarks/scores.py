@@ -1,6 +1,6 @@
-"""Trains the runs behind docs/results.md, and prints its tables.
+"""Trains and prints the tables of docs/results.md that `fusion-jax compare` does not write.
 
-    python benchmarks/scores.py ravdess --data RAVDESS_FOLDER
+    python benchmarks/scores.py chips --data RAVDESS_FOLDER
     python benchmarks/scores.py mosi --data features.npz --word-vectors glove.txt
 
 Each run is an ordinary run folder under --out, so a second call resumes, or only prints.
@@ -20,7 +20,6 @@ from fusion_jax import Run
 from fusion_jax.data import moses
 from fusion_jax.data.corpora.lines import read_lines
 from fusion_jax.files import read_json
-from fusion_jax.fusion import METHODS
 from fusion_jax.models.hardware import model_cost, plan_photonic
 from fusion_jax.tasks.translation.metrics import bleu
 
@@ -45,18 +44,17 @@ class Lab:
     ) -> Runs:
         name = re.sub(r"[^\w.]+", "_", f"{config} {changes or ''}").strip("_")
         parts = [{"data.fold": fold} for fold in range(folds)] or [{}]
-        return [
-            [
-                fusion_jax.train(
-                    config,
-                    self.out / name / f"seed{seed}_{number}",
-                    changes={**self.paths, **(changes or {}), **part, "seed": seed},
-                )
-                for number, part in enumerate(parts)
-            ]
-            for seed in (self.seeds or range(seeds))
-            if re.search(self.only, name)
+        if not re.search(self.only, name):
+            return []
+        by_fold = [
+            fusion_jax.train_seeds(
+                config,
+                {x: self.out / name / f"seed{x}_{number}" for x in self.seeds or range(seeds)},
+                changes={**self.paths, **(changes or {}), **part},
+            )
+            for number, part in enumerate(parts)
         ]
+        return [list(of_seed) for of_seed in zip(*by_fold, strict=True)]
 
 
 def scores(run: Run, *metrics: str) -> dict[str, float]:
@@ -69,12 +67,9 @@ def accuracy(run: Run) -> dict[str, float]:
     return scores(run, "accuracy")
 
 
-def ravdess(lab: Lab) -> Iterator[Row]:
-    for name in ("voice", "face"):
-        yield name, lab.runs("ravdess", {"data.modalities": [name]}, folds=5), accuracy
-    for method in METHODS:
-        yield method, lab.runs(f"ravdess:{method}", folds=5), accuracy
-    yield "low_rank, photonic", lab.runs("ravdess:low_rank", PHOTONIC, folds=5), accuracy
+def photonic(lab: Lab) -> Iterator[Row]:
+    yield "dense", lab.runs("ravdess:low_rank", folds=5), accuracy
+    yield "photonic", lab.runs("ravdess:low_rank", PHOTONIC, folds=5), accuracy
 
 
 def ranks(lab: Lab) -> Iterator[Row]:
@@ -130,14 +125,16 @@ def multi30k(lab: Lab) -> Iterator[Row]:
     def measure(run: Run) -> dict[str, float]:
         found = scores(run, "bleu", "chrf", "meteor_stem")
         found["minutes"] = run.results["stages"]["final"]["seconds"] / 60
-        if run.config.data.modalities == ("text",):
-            found["test bleu, from raw sentences"] = bleu_from_raw_sentences(run)
+        found["test bleu, from raw sentences"] = bleu_from_raw_sentences(run)
         return found
 
     yield "text", lab.runs("multi30k:text", seeds=1), measure
-    short = {"train.epochs": 10, "train.weight_decay": 0.05}
+
+
+def photos(lab: Lab) -> Iterator[Row]:
+    short = {"train.epochs": 10, "train.weight_decay": 0.05, "train.precision": "bfloat16"}
     for name in TRANSLATORS:
-        yield f"{name}, short", lab.runs(f"multi30k:{name}", short, seeds=1), measure
+        yield name, lab.runs(f"multi30k:{name}", short), lambda run: scores(run, "bleu")
 
 
 def bleu_from_raw_sentences(run: Run) -> float:
@@ -149,25 +146,11 @@ def bleu_from_raw_sentences(run: Run) -> float:
 
 
 def masked(lab: Lab) -> Iterator[Row]:
-    def measure(run: Run) -> dict[str, float]:
-        splits = ("valid", "test") if "image" in run.config.data.modalities else ()
-        return scores(run, "bleu") | {f"{x}, wrong images": wrong_images(run, x) for x in splits}
-
-    for name in TRANSLATORS:
-        yield name, lab.runs(f"multi30k:masked_{name}"), measure
+    """The fusion layer alone leaves the dense substrate."""
     for kind in ("tensor_train", "photonic"):
         changes = {"substrate.layers.transfusion/map.kind": kind}
-        yield f"transfusion, {kind}", lab.runs("multi30k:masked_transfusion", changes, 1), measure
-
-
-def wrong_images(run: Run, split: str) -> float:
-    """BLEU when each line gets the image of the line half the split away."""
-    dataset = run.read()
-    rows, image = run.rows(dataset, split), dataset.modalities["image"]
-    features = np.array(image.rows[:])
-    features[rows] = features[np.roll(rows, len(rows) // 2)]
-    swapped = {**dataset.modalities, "image": dataclasses.replace(image, rows=features)}
-    return run.evaluate(dataclasses.replace(dataset, modalities=swapped), split)["bleu"]
+        runs = lab.runs("multi30k:masked_transfusion", changes, seeds=1)
+        yield kind, runs, lambda run: scores(run, "bleu")
 
 
 def summarise(runs: Runs, measure: Callable[[Run], dict[str, float]]) -> dict[str, str]:
@@ -191,7 +174,9 @@ def markdown(rows: Iterable[Row]) -> str:
 
 
 def main() -> None:
-    tables = {x.__name__: x for x in (ravdess, ranks, chips, tuning, mosi, multi30k, masked)}
+    tables = {
+        x.__name__: x for x in (photonic, ranks, chips, tuning, mosi, multi30k, photos, masked)
+    }
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
