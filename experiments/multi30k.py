@@ -39,16 +39,21 @@ _MASKED = {
     "train.batch_size": 48,
     "train.length_buckets": 3,
 }
+_IMAGE = {"depth": 0, "latent": 128, "input_dropout": 0.3}
 _MODELS: dict[str, dict[str, Any]] = {
     "text": {},
     **{
         method: {
             "data.modalities": ("text", "image"),
             "fusion.method": method,
-            "encoders.image": {"depth": 0, "latent": 128, "input_dropout": 0.3},
+            # With the text whole, the photo is mostly noise, so it gets a narrow and unsure voice.
+            "encoders.image": {**_IMAGE, "latent": 32, "modality_dropout": 0.3},
         }
         for method in ("concat", "transfusion", "adversarial")
     },
 }
 
-VARIANTS = _MODELS | {f"masked_{name}": fields | _MASKED for name, fields in _MODELS.items()}
+VARIANTS = _MODELS | {
+    f"masked_{name}": fields | _MASKED | ({"encoders.image": _IMAGE} if fields else {})
+    for name, fields in _MODELS.items()
+}
