@@ -56,13 +56,21 @@ def matvec_is_cheaper(shape: TTShape, rows: int) -> bool:
     return rows * cost_a_row < shape.in_size * shape.out_size * (rows + _BUILD_COST)
 
 
+def halves(cores: Sequence[Array]) -> tuple[jax.Array, jax.Array]:
+    """Two cores equal to a chain of two or more."""
+    half = len(cores) // 2
+    return _merge(cores[:half]), _merge(cores[half:])
+
+
 def _merge(cores: Sequence[Array]) -> jax.Array:
     """One core equal to the chain. Going by halves, only the last product is full size."""
     if len(cores) == 1:
         return jnp.asarray(cores[0])
-    half = len(cores) // 2
-    merged = jnp.einsum("amnb,bpqc->ampnqc", _merge(cores[:half]), _merge(cores[half:]))
-    left, m, p, n, q, right = merged.shape
+    first, second = halves(cores)
+    (left, m, n, bond), (_, p, q, right) = first.shape, second.shape
+    # As a plain matrix product, whose gradient XLA takes without transposing the result.
+    merged = jnp.matmul(first.reshape(-1, bond), second.reshape(bond, -1))
+    merged = merged.reshape(left, m, n, p, q * right).swapaxes(2, 3)
     return merged.reshape(left, m * p, n * q, right)
 
 
