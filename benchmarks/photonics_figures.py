@@ -1,4 +1,4 @@
-"""Prints the figures of docs/photonics.md.
+"""Prints the errors in docs/photonics.md, and times a model's simulation.
 
 PYTHONPATH=.:tests python benchmarks/photonics_figures.py
 """
@@ -10,7 +10,7 @@ import timeit
 import jax
 import jax.numpy as jnp
 import numpy as np
-from photonics.cases import dense_shape, haar, programmed, relative_error, train_shape
+from photonics.cases import dense_shape, programmed, relative_error, train_shape
 
 from fusion_jax import photonics
 from fusion_jax.photonics import PRESETS, ChipSpec
@@ -46,12 +46,7 @@ def report(label, function, *arguments, repeats=20):
     print(f"{label}: compiles in {compiling:.1f} s, runs in {1e3 * min(runs):.2f} ms", flush=True)
 
 
-def time_meshes():
-    report("Decompose 128 of 8×8", photonics.clements_decompose, jnp.asarray(haar(8, 128)))
-    unitary = jnp.asarray(haar(64, 1)[0])
-    report("Decompose 64×64", photonics.clements_decompose, unitary)
-    gradient = jax.grad(lambda mesh: photonics.mesh_unitary(mesh).real.sum())
-    report("Gradient of a 64×64 mesh", gradient, photonics.clements_decompose(unitary))
+def time_programming():
     for label, shapes in [("the model", model(4)), ("300×256", {"a": dense_shape(300, 256)})]:
         seconds = timeit.timeit(functools.partial(programmed, shapes), number=1)
         print(f"Program {label}: {seconds:.2f} s")
@@ -103,7 +98,7 @@ def measure_errors(rank):
 
 
 if __name__ == "__main__":
-    time_meshes()
+    time_programming()
     for rank in (2, 4):
         time_model(rank)
         measure_errors(rank)

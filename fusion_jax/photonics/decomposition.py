@@ -1,10 +1,11 @@
 """From a unitary to the phases of a Clements or Reck mesh.
 
-Each MZI nulls one entry. Its phases come from `atan2` and never from a quotient, so the identity
-and permutations are no special case. The arithmetic is written for either array library: jitted
+Each MZI nulls one entry. Its phases come from the directions of two entries and never from their
+quotient, so zeros are harmless. The arithmetic is written for either array library: jitted
 for batches of one size, and in NumPy for a model's meshes of many sizes, which would each compile.
 """
 
+import cmath
 import functools
 import math
 from types import ModuleType
@@ -17,7 +18,9 @@ import numpy as np
 
 from fusion_jax.photonics.circuit import carry_offsets
 from fusion_jax.photonics.mesh import Mesh, Topology, mesh_circuit
-from fusion_jax.photonics.mzi import mzi_entries
+from fusion_jax.photonics.mzi import EVEN_SPLIT_RAD, entries_of_phasors
+
+_EVEN_SPLIT = cmath.exp(1j * EVEN_SPLIT_RAD)
 
 
 class _Schedule(NamedTuple):
@@ -50,13 +53,13 @@ def clements_on_host(unitaries: np.ndarray) -> Mesh:
     """`clements_decompose` of a stack (batch, N, N) in double precision, compiling nothing."""
     steps = _schedule(unitaries.shape[-1], "clements")
     work = np.conj(unitaries.T, dtype=complex, order="C")
-    phases = np.zeros((len(steps.mode), 2, len(unitaries)))
+    phasors = np.zeros((len(steps.mode), 2, len(unitaries)), complex)
     for sweep, start in enumerate(steps.sweep_starts[:-1]):
         for step in range(start, steps.sweep_starts[sweep + 1]):
             rows = work[steps.mode[step] : steps.mode[step] + 2]
-            rows[:], phases[step] = _null(rows, steps.pivot[step], sweep % 2 == 1, np)
+            rows[:], phasors[step] = _null(rows, steps.pivot[step], sweep % 2 == 1, np)
         work = np.conj(work.swapaxes(0, 1), order="C")
-    return _assemble(work, phases, "clements", np)
+    return _assemble(work, phasors, "clements", np)
 
 
 def _decompose(unitary: jax.Array, topology: Topology) -> Mesh:
@@ -68,24 +71,24 @@ def _decompose(unitary: jax.Array, topology: Topology) -> Mesh:
 
     def run_sweep(sweep: jax.Array, state: State) -> State:
         def run_step(step: jax.Array, state: State) -> State:
-            work, phases = state
+            work, phasors = state
             rows = jax.lax.dynamic_slice_in_dim(work, modes[step], 2)
             rows, found = _null(rows, pivots[step], sweep % 2 == 1, jnp)
             return (
                 jax.lax.dynamic_update_slice_in_dim(work, rows, modes[step], 0),
-                jax.lax.dynamic_update_index_in_dim(phases, found, step, 0),
+                jax.lax.dynamic_update_index_in_dim(phasors, found, step, 0),
             )
 
-        work, phases = jax.lax.fori_loop(starts[sweep], starts[sweep + 1], run_step, state)
-        return work.swapaxes(0, 1).conj(), phases
+        work, phasors = jax.lax.fori_loop(starts[sweep], starts[sweep + 1], run_step, state)
+        return work.swapaxes(0, 1).conj(), phasors
 
     # The batch goes last, where it vectorises.
     work = jax.lax.stop_gradient(unitary).reshape(-1, size, size).T.conj()
     work = work.astype(jnp.result_type(work, jnp.complex64))
-    phases = jnp.zeros((len(modes), 2, work.shape[-1]), work.real.dtype)
+    phasors = jnp.zeros((len(modes), 2, work.shape[-1]), work.dtype)
     if size > 1:
-        work, phases = jax.lax.fori_loop(0, len(starts) - 1, run_sweep, (work, phases))
-    mesh = _assemble(work, phases, topology, jnp)
+        work, phasors = jax.lax.fori_loop(0, len(starts) - 1, run_sweep, (work, phasors))
+    mesh = _assemble(work, phasors, topology, jnp)
     return jax.tree.map(lambda x: x.reshape(*batch, x.shape[-1]), mesh)
 
 
@@ -112,18 +115,20 @@ def _null(
 ) -> tuple[jax.Array, jax.Array]:
     """Mix two rows (2, N, batch) so that the lower, or on the input side the upper, loses `pivot`.
 
-    Returns the new rows and the MZI's (θ, φ).
+    Returns the new rows, and the phasors of the MZI's θ/2 and φ. They need no trigonometry.
     """
     upper, lower = rows[0, pivot], rows[1, pivot]
-    theta = 2 * xp.arctan2(abs(upper), abs(lower))
-    theta = xp.where(at_output, theta, math.pi - theta)
-    phi = xp.angle(lower * upper.conj()) + xp.where(at_output, 0.0, math.pi)
-    t00, t01, t10, t11 = mzi_entries(theta[None], phi[None], xp=xp)
-    mixed = [t00 * rows[0] + t01 * rows[1], t10 * rows[0] + t11 * rows[1]]
-    return xp.asarray(mixed), xp.asarray([theta, phi])
+    half = xp.where(at_output, abs(lower) + 1j * abs(upper), abs(upper) + 1j * abs(lower))
+    found = xp.asarray([half, lower * upper.conj() * xp.where(at_output, 1, -1)])
+    # Where the entries are as good as zero, any phase will do.
+    found = xp.where(abs(found) > np.finfo(found.dtype).eps ** 2, found, 1)
+    found = found * (1 / abs(found))
+    t00, t01, t10, t11 = entries_of_phasors(found[0] ** 2, found[1], _EVEN_SPLIT, _EVEN_SPLIT)
+    top, bottom = xp.asarray([t00, t10]), xp.asarray([t01, t11])
+    return top[:, None] * rows[:1] + bottom[:, None] * rows[1:], found
 
 
-def _assemble(work: chex.Array, phases: chex.Array, topology: Topology, xp: ModuleType) -> Mesh:
+def _assemble(work: chex.Array, phasors: chex.Array, topology: Topology, xp: ModuleType) -> Mesh:
     """Move the diagonal that is left through the output side's MZIs, to become the screen.
 
     With phases for entries, T(θ, φ)ᴴ diag(d1, d2) = diag(d2−φ−θ+π, d2−θ+π) T(θ, d1−d2).
@@ -134,7 +139,7 @@ def _assemble(work: chex.Array, phases: chex.Array, topology: Topology, xp: Modu
     if len(steps.sweep_starts) % 2:  # An even number of sweeps leaves the adjoint.
         diagonal = -diagonal
     order = np.lexsort((steps.mode, steps.column))
-    theta, phi = phases[order, 0].T, phases[order, 1].T
+    theta, phi = 2 * xp.angle(phasors[order, 0]).T, xp.angle(phasors[order, 1]).T
     moved = steps.at_output[order]
     circuit = mesh_circuit(size, topology).select(np.concatenate([moved, np.ones(size, bool)]))
     top_step, bottom_step = (

@@ -19,8 +19,10 @@ from fusion_jax.errors import UserError, listing
 from fusion_jax.photonics.bank import bank_of
 from fusion_jax.photonics.core import core_circuit
 from fusion_jax.photonics.decomposition import clements_on_host
+from fusion_jax.photonics.propagation import gather
 from fusion_jax.photonics.tonn import core_plans
 from fusion_jax.tensor_train import TTShape, to_matrix
+from fusion_jax.tensor_train.algebra import halves
 
 LayerPhases = dict[str, jax.Array]
 
@@ -76,7 +78,7 @@ def ideal_matrices(
     phases: Mapping[str, LayerPhases], shapes: Mapping[str, TTShape]
 ) -> dict[str, jax.Array]:
     """The real (out_size, in_size) matrix of each layer: coherent detection keeps Re(field)."""
-    return dict(zip(shapes, _detected(list(ideal_cores(phases, shapes).values())), strict=True))
+    return {name: _detected(cores) for name, cores in ideal_cores(phases, shapes).items()}
 
 
 def layers_in_order(
@@ -105,17 +107,22 @@ def _ideal_cores(layers: list[LayerPhases], shapes: tuple[TTShape, ...]) -> list
         return []
     # Ideal copies and channels are all alike, so one of each will do.
     bank = bank_of(tuple(p._replace(copies=1) for shape in shapes for p in core_plans(shape)))
-    matrices = iter(bank.matrices(*bank.settings(phase_vector(layers))))
-    cores = []
-    for layer, shape in zip(layers, shapes, strict=True):
-        share = jnp.exp(layer["log_gain"] / len(shape.core_shapes))
-        cores.append([share * next(matrices).reshape(core) for core in shape.core_shapes])
-    return cores
+    counts = np.array([len(shape.core_shapes) for shape in shapes])
+    shares = jnp.exp(jnp.stack([layer["log_gain"] for layer in layers]) / counts)
+    gains = gather(shares, np.repeat(np.arange(len(shapes)), counts))
+    matrices = iter(bank.matrices(*bank.settings(phase_vector(layers)), gains=gains))
+    return [[next(matrices).reshape(core) for core in shape.core_shapes] for shape in shapes]
 
 
 @jax.jit
-def _detected(layers: list[list[jax.Array]]) -> list[jax.Array]:
-    return [to_matrix(cores).real for cores in layers]
+def _detected(cores: list[jax.Array]) -> jax.Array:
+    if len(cores) == 1:
+        return to_matrix(cores).real
+    # The one full-size product is real: Re(a b) = Re a Re b − Im a Im b doubles its bond.
+    left, right = halves(cores)
+    return to_matrix(
+        [jnp.concatenate([left.real, -left.imag], -1), jnp.concatenate([right.real, right.imag])]
+    )
 
 
 def _core_matrix(name: str, core: ArrayLike) -> np.ndarray:

@@ -7,6 +7,7 @@ et al. (Phys. Rev. Lett. 73, 58, 1994) spreads the same N(N−1)/2 MZIs over 2N 
 
 import dataclasses
 import functools
+import math
 from typing import Literal
 
 import chex
@@ -18,7 +19,7 @@ from jax.typing import ArrayLike
 from fusion_jax.errors import UserError, suggest
 from fusion_jax.photonics.circuit import MZI, SHIFTER, Circuit
 from fusion_jax.photonics.mzi import field_gain
-from fusion_jax.photonics.propagation import device_coefficients, propagate, route
+from fusion_jax.photonics.propagation import Settings, propagate, route
 
 Topology = Literal["clements", "reck"]
 
@@ -99,33 +100,44 @@ def mesh_unitary(
     return _transmit(mesh, jnp.eye(mesh.size), coupler_a, coupler_b, loss_db)
 
 
-def mesh_devices(mesh: Mesh, coupler_a: ArrayLike, coupler_b: ArrayLike) -> list[jax.Array]:
-    """θ, φ and both coupler errors for each device of `mesh_circuit`, with equal batch axes."""
+def mesh_devices(mesh: Mesh, coupler_a: ArrayLike, coupler_b: ArrayLike) -> Settings:
+    """The angles (..., devices) of `mesh_circuit`, with equal batch axes. Scalars stay scalars."""
     for phases in (mesh.theta, mesh.phi):
         chex.assert_axis_dimension(phases, -1, mesh_mzis(mesh.size))
-    per_mzi = jnp.broadcast_arrays(mesh.theta, mesh.phi, coupler_a, coupler_b)
-    batch = jnp.broadcast_shapes(per_mzi[0].shape[:-1], mesh.screen.shape[:-1])
-    blank = jnp.zeros_like(mesh.screen)
-    return [
-        jnp.concatenate([jnp.broadcast_to(part, (*batch, part.shape[-1])) for part in parts], -1)
-        for parts in zip(per_mzi, (blank, mesh.screen, blank, blank), strict=True)
-    ]
+    per_mzi = (mesh.theta, mesh.phi, coupler_a, coupler_b)
+    *leading, mzis = jnp.broadcast_shapes(*map(jnp.shape, per_mzi))
+    batch = jnp.broadcast_shapes(tuple(leading), mesh.screen.shape[:-1])
+
+    def with_screen(angles: ArrayLike, screen: ArrayLike = 0.0) -> jax.Array:
+        if jnp.ndim(angles) == 0:
+            return jnp.asarray(angles)
+        parts = (angles, mzis), (screen, mesh.size)
+        return jnp.concatenate([jnp.broadcast_to(x, (*batch, count)) for x, count in parts], -1)
+
+    phi = with_screen(mesh.phi, mesh.screen)
+    return Settings(with_screen(mesh.theta), phi, with_screen(coupler_a), with_screen(coupler_b))
 
 
 def _transmit(
     mesh: Mesh, beams: jax.Array, coupler_a: ArrayLike, coupler_b: ArrayLike, loss_db: ArrayLike
 ) -> jax.Array:
-    circuit = mesh_circuit(mesh.size, mesh.topology)
-    routing = route(circuit, np.arange(len(circuit)), len(circuit))
+    """What leaves the meshes for `beams` (..., N, beams)."""
+    routing = route(mesh_circuit(mesh.size, mesh.topology))
+    settings = mesh_devices(mesh, coupler_a, coupler_b)
+    meshes = settings.theta.shape[:-1]
+    batch = jnp.broadcast_shapes(meshes, beams.shape[:-2])
 
-    @functools.partial(jnp.vectorize, signature="(n,k),(),(d),(d),(d),(d)->(n,k)")
-    def one_mesh(beams: jax.Array, gain: jax.Array, *devices: jax.Array) -> jax.Array:
-        return gain * propagate(device_coefficients(circuit, *devices), routing, beams)
+    def batch_last(x: jax.Array, *shape: int) -> jax.Array:
+        flat = jnp.broadcast_to(x, (*batch, *shape)).reshape(math.prod(batch), *shape)
+        return jnp.moveaxis(flat, 0, -1)
 
+    light = batch_last(beams, *beams.shape[-2:])
+    if math.prod(meshes) == 1:  # One mesh takes the whole batch as further beams.
+        settings = Settings(*(x.ravel() if x.ndim else x for x in settings))
+        light = propagate(routing, settings, light.reshape(mesh.size, -1)).reshape(light.shape)
+    else:
+        settings = Settings(*(batch_last(x, x.shape[-1]) if x.ndim else x for x in settings))
+        light = propagate(routing, settings, light)
+    light = jnp.moveaxis(light, -1, 0).reshape(*batch, *beams.shape[-2:])
     gain = field_gain(loss_db * mesh_columns(mesh.size, mesh.topology))
-    operands = [beams, gain, *mesh_devices(mesh, coupler_a, coupler_b)]
-    # Batch axes are matched explicitly, for callers who forbid rank promotion.
-    ranks = [x.ndim - core for x, core in zip(operands, (2, 0, 1, 1, 1, 1), strict=True)]
-    return one_mesh(
-        *(x[(None,) * (max(ranks) - rank)] for x, rank in zip(operands, ranks, strict=True))
-    )
+    return jnp.multiply(*jnp.broadcast_arrays(light, gain[..., None, None]))

@@ -20,6 +20,10 @@ from jax.typing import ArrayLike
 
 Entries = tuple[jax.Array, jax.Array, jax.Array, jax.Array]
 
+EVEN_SPLIT_RAD = math.pi / 4
+# The first bits of 2π, whose multiples are exact.
+_SHORT_TAU = 6.28125
+
 
 def mzi_entries(
     theta: ArrayLike,
@@ -29,9 +33,15 @@ def mzi_entries(
     xp: ModuleType = jnp,
 ) -> Entries:
     """T00, T01, T10 and T11 of lossless MZIs, computed by `xp` (jax.numpy or NumPy)."""
-    inner, outer = phasor(theta, xp), phasor(phi, xp)
-    bar_a, cross_a = xp.cos(math.pi / 4 + coupler_a), xp.sin(math.pi / 4 + coupler_a)
-    bar_b, cross_b = xp.cos(math.pi / 4 + coupler_b), xp.sin(math.pi / 4 + coupler_b)
+    angles = theta, phi, EVEN_SPLIT_RAD + coupler_a, EVEN_SPLIT_RAD + coupler_b
+    return entries_of_phasors(*(phasor(angle, xp) for angle in angles))
+
+
+def entries_of_phasors(
+    inner: jax.Array, outer: jax.Array, first: jax.Array | complex, second: jax.Array | complex
+) -> Entries:
+    """`mzi_entries` from the phasors of θ, φ, π/4 + a and π/4 + b."""
+    bar_a, cross_a, bar_b, cross_b = first.real, first.imag, second.real, second.imag
     return (
         (bar_a * bar_b * inner - cross_a * cross_b) * outer,
         1j * (cross_a * bar_b * inner + bar_a * cross_b),
@@ -70,3 +80,21 @@ def field_gain(loss_db: ArrayLike) -> jax.Array:
 def phasor(phase: ArrayLike, xp: ModuleType = jnp) -> jax.Array:
     """exp(i · phase), without the real exponential that a complex `exp` would evaluate."""
     return xp.cos(phase) + 1j * xp.sin(phase)
+
+
+def rational_phasor(phase: jax.Array) -> jax.Array:
+    """`phasor` to rounding, as the Padé approximant P(ix) / P(−ix) on [−π, π], for large arrays.
+
+    XLA's CPU sine takes one number at a time before JAX 0.12, and is computed again for each of
+    its readers. This vectorises, and its division makes XLA compute it once.
+    """
+    turns = jnp.round(phase / math.tau)
+    # The clip keeps a phase finite that is too large to have any digits left.
+    x = jnp.clip(phase - turns * _SHORT_TAU - turns * (math.tau - _SHORT_TAU), -4, 4)
+    order = 11 if x.dtype == jnp.float64 else 7
+    terms = [math.comb(order, k) / math.perm(2 * order, k) for k in range(order + 1)]
+    even = odd = jnp.zeros_like(x)
+    for k in reversed(range(0, order, 2)):
+        even, odd = terms[k] - even * x**2, terms[k + 1] * x - odd * x**2
+    power = even**2 + odd**2
+    return jax.lax.complex((even - odd) * (even + odd) / power, 2 * even * odd / power)

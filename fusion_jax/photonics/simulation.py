@@ -3,16 +3,16 @@
 import dataclasses
 from collections.abc import Mapping
 
-from fusion_jax.photonics.bank import scan_work, size_classes
 from fusion_jax.photonics.core import core_mzis
 from fusion_jax.photonics.realisation import simulation_groups
+from fusion_jax.photonics.scans import field_updates
 from fusion_jax.photonics.spec import ChipSpec
 from fusion_jax.photonics.tonn import core_plans
 from fusion_jax.tensor_train import TTShape
 
 # Rates fitted to `realise_layers` and `program_layers` on two CPU cores.
-_SECONDS_PER_UPDATE = 5e-10
-_SECONDS_PER_DEVICE = 1e-7
+_SECONDS_PER_UPDATE = 3e-10
+_SECONDS_PER_DEVICE = 5e-8
 _SECONDS_PER_NULLING = 2.5e-5
 _BYTES_PER_DEVICE = 100
 _BYTES_PER_FIELD = 8
@@ -41,8 +41,7 @@ def simulation_size(shapes: Mapping[str, TTShape], spec: ChipSpec) -> Simulation
         passes.append((plans, max(plan.channels for plan in plans) if disperses else 1))
     updates = devices = 0
     for plans, channels in passes:
-        classes = [[plans[k] for k in members] for members in size_classes(plans)]
-        updates += channels * sum(map(scan_work, classes))
+        updates += channels * field_updates(plans)
         devices += channels * sum(
             plan.copies * core_mzis(plan.rows, plan.columns) for plan in plans
         )
@@ -52,8 +51,7 @@ def simulation_size(shapes: Mapping[str, TTShape], spec: ChipSpec) -> Simulation
     return SimulationSize(
         seconds=_SECONDS_PER_UPDATE * (updates + entries) + _SECONDS_PER_DEVICE * devices,
         memory_bytes=memory,
-        # The backward pass keeps the fields of every stage.
-        gradient_memory_bytes=4 * memory + _BYTES_PER_FIELD * updates,
+        gradient_memory_bytes=3 * memory,
         # Each nulling step mixes two rows, which outweighs its overhead from 2,000 modes or so.
         programming_seconds=_SECONDS_PER_NULLING * sum(n * n / 2 * (1 + n / 2000) for n in sizes),
     )

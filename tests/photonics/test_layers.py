@@ -14,7 +14,7 @@ from photonics.cases import (
 
 from fusion_jax import photonics
 from fusion_jax.errors import UserError
-from fusion_jax.photonics.bank import size_classes
+from fusion_jax.photonics.scans import core_meshes, size_classes
 from fusion_jax.tensor_train import TTShape
 
 SHAPES = {
@@ -22,6 +22,7 @@ SHAPES = {
     "tall": dense_shape(1, 5),
     "scalar": dense_shape(1, 1),
     "large": dense_shape(40, 36),
+    "long": dense_shape(120, 2),
     "train": TTShape((3, 2, 4), (2, 1, 3), (1, 2, 3, 1)),
 }
 
@@ -65,7 +66,7 @@ def test_programmed_phases_give_back_the_matrix(change):
 
 def test_the_test_model_spans_several_scans():
     plans = [plan for shape in SHAPES.values() for plan in photonics.core_plans(shape)]
-    classes = size_classes(plans)
+    classes = size_classes([core_meshes(plan)[1] for plan in plans])
     assert 1 < len(classes) <= 3
     assert sorted(k for members in classes for k in members) == list(range(len(plans)))
 
