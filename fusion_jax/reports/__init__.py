@@ -1,1 +1,1 @@
-"""Tables and plots."""
+"""Tables, plots and HTML pages. They take plain data, and know nothing of models."""

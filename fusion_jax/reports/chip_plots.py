@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from matplotlib import font_manager
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 from matplotlib.collections import LineCollection
@@ -40,7 +41,7 @@ _DRAWN_WAVEGUIDES = 32
 def write(folder: Path, results: Results, table: photonics.PhaseTable) -> None:
     has_sweeps = "sweeps" in results
     figures = {
-        "meshes": _meshes(table),
+        "meshes": _meshes(table, [layer["name"] for layer in results["layers"]]),
         "chips": _chips(results) if "scores" in results else None,
         "errors": _errors(results) if has_sweeps else None,
         "launch_power": _launch_power(results) if has_sweeps else None,
@@ -111,7 +112,7 @@ def _curve(axes: Axes, results: Results, source: str) -> None:
     axes.set(xlabel=_AXIS_LABELS[source], xscale="log" if source in _LOGARITHMIC else "linear")
 
 
-def _meshes(table: photonics.PhaseTable) -> Figure:
+def _meshes(table: photonics.PhaseTable, layers: Sequence[str]) -> Figure:
     cores: Mapping[tuple[str, int], list[photonics.PhaseRow]] = collections.defaultdict(list)
     copies = collections.Counter[tuple[str, int]]()
     for row in table.rows:
@@ -123,12 +124,19 @@ def _meshes(table: photonics.PhaseTable) -> Figure:
     colours = ScalarMappable(Normalize(0, 1), "viridis")
     for axes, (layer, core) in zip(grid, shown, strict=True):
         _draw_core(axes, cores[layer, core], colours)
-        title = f"{layer[-30:]}, core {core} (×{copies[layer, core]})"
+        # A name that the font lacks would show as boxes. The table of layers has its number.
+        name = layer[-30:] if _can_draw(layer[-30:]) else f"layer no. {layers.index(layer) + 1}"
+        title = f"{name}, core {core} (×{copies[layer, core]})"
         axes.set_title(title, fontsize=9, parse_math=False)
     figure.colorbar(colours, ax=list(grid), label="bar power, sin²(θ/2)", shrink=0.5, aspect=30)
     part = f" (the first {len(shown)} of {len(cores)} cores)" if len(cores) > len(shown) else ""
     figure.suptitle(f"Light goes left to right: input mesh, attenuators ■, output mesh{part}")
     return figure
+
+
+def _can_draw(text: str) -> bool:
+    font = font_manager.get_font(font_manager.findfont(font_manager.FontProperties()))
+    return all(font.get_char_index(ord(mark)) for mark in text)
 
 
 def _draw_core(axes: Axes, rows: Sequence[photonics.PhaseRow], colours: ScalarMappable) -> None:

@@ -1,13 +1,12 @@
 """A chip study's results as text and tables."""
 
-import html
-import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from fusion_jax.errors import listing
-from fusion_jax.files import replacing, write_csv
+from fusion_jax.files import write_csv, write_text
+from fusion_jax.reports.tables import Table
 
 REMEDIES = ("uncorrected", "corrected", "tuned")
 
@@ -26,28 +25,30 @@ _LAYER_COLUMNS = {
     "received_dbm": "Received, dBm",
     "reaches_detector": "Reaches its detector",
     "energy_per_use_nj": "nJ a use",
+    "number": "No.",
 }
+_PRODUCT_COLUMNS = {
+    "name": "Product",
+    "balanced_detectors": "Balanced detectors",
+    "oeo_conversions": "O/E/O conversions",
+    "energy_per_use_nj": "nJ a use",
+}
+
+
+class Sheet(NamedTuple):
+    """A table's unrounded values. `columns` maps each one's name in a CSV file to its heading."""
+
+    title: str
+    columns: Mapping[str, str]
+    rows: Sequence[Sequence[Any]]
+
+    def table(self) -> Table:
+        return Table(list(self.columns.values()), [[_cell(x) for x in row] for row in self.rows])
 
 
 def summary(results: Results) -> str:
     """The headline figures, in a few lines."""
-    r = results
-    token = f"{r['energy_per_token_nj']:.3g} nJ a token, " if r["energy_per_token_nj"] else ""
-    lines = [
-        f"{r['weights']:,} weights in {r['mzis']:,} MZIs as built, "
-        f"{r['mzis_paper_rule']:,} by the paper's rule.",
-        f"Largest mesh {r['largest_mesh']}, {r['stages']} stages on the longest path, "
-        f"{r['wavelengths']} wavelength{'s' * (r['wavelengths'] != 1)}.",
-        f"{r['total_power_w']:.3g} W: {token}{r['energy_per_example_nj']:.3g} nJ an example, "
-        f"{r['macs_per_joule']:.2g} MAC/J.",
-    ]
-    if dark := [layer["name"] for layer in r["layers"] if not layer["reaches_detector"]]:
-        lines.append(
-            f"The light does not reach the detectors of {listing(dark)}: that takes "
-            f"{r['needed_launch_dbm']:.0f} dBm a channel, or smaller meshes."
-        )
-        if not (r["spec"]["shot_noise"] or r["spec"]["thermal_noise"]):
-            lines.append("These chips have no detector noise, so their scores do not show it.")
+    r, lines = results, [*cost_lines(results), *warnings(results)]
     if scores := r.get("scores"):
         lines.append(f"{scores['metric']} on the {scores['split']} rows:")
         lines += [f"  {name:<12} {scores[name]:.4g}" for name in ("trained", "ideal")]
@@ -60,55 +61,105 @@ def summary(results: Results) -> str:
     return "\n".join(lines)
 
 
+def cost_lines(results: Results) -> list[str]:
+    r = results
+    token = f"{r['energy_per_token_nj']:.3g} nJ a token, " if r["energy_per_token_nj"] else ""
+    return [
+        f"{r['weights']:,} weights in {r['mzis']:,} MZIs as built, "
+        f"{r['mzis_paper_rule']:,} by the paper's rule.",
+        f"Largest mesh {r['largest_mesh']}, {r['stages']} stages on the longest path, "
+        f"{r['wavelengths']} wavelength{'s' * (r['wavelengths'] != 1)}.",
+        f"{r['total_power_w']:.3g} W: {token}{r['energy_per_example_nj']:.3g} nJ an example, "
+        f"{r['macs_per_joule']:.2g} MAC/J.",
+    ]
+
+
+def warnings(results: Results) -> list[str]:
+    if not (dark := [x["name"] for x in results["layers"] if not x["reaches_detector"]]):
+        return []
+    lines = [
+        f"The light does not reach the detectors of {listing(dark)}: that takes "
+        f"{results['needed_launch_dbm']:.0f} dBm a channel, or smaller meshes."
+    ]
+    if not (results["spec"]["shot_noise"] or results["spec"]["thermal_noise"]):
+        lines.append("These chips have no detector noise, so their scores do not show it.")
+    return lines
+
+
 def write(folder: Path, results: Results) -> None:
-    """`cost.csv` has a row for each layer, and `cost.md` has all the tables."""
-    layers = [[layer[key] for key in _LAYER_COLUMNS] for layer in results["layers"]]
-    write_csv(folder / "cost.csv", list(_LAYER_COLUMNS), layers)
+    """`cost.md` and `cost.tex` have all the tables, and each has a CSV file of its own."""
+    opening = "\n".join(f"    {line}" for line in summary(results).splitlines())
+    markdown, latex = [f"# Chip cost\n\n{opening}\n"], []
+    for name, sheet in sheets(results).items():
+        path = folder / ("cost.csv" if name == "layers" else f"cost_{name}.csv")
+        if not sheet.rows:
+            # An earlier study's table would pass for this one's.
+            path.unlink(missing_ok=True)
+            continue
+        write_csv(path, list(sheet.columns), sheet.rows)
+        markdown.append(f"## {sheet.title}\n\n{sheet.table().markdown()}")
+        latex.append(f"% {sheet.title}\n{sheet.table().latex()}")
+    write_text(folder / "cost.md", "\n".join(markdown))
+    write_text(folder / "cost.tex", "\n".join(latex))
+
+
+def sheets(results: Results) -> dict[str, Sheet]:
+    """Every table, from the study's results or from its `chip.json`. Some may have no rows."""
+    layers = [layer | {"number": at} for at, layer in enumerate(results["layers"], 1)]
+    return {
+        "scores": _scores(results),
+        "counts": _counts(results),
+        "layers": _records("Layers", _LAYER_COLUMNS, layers),
+        "products": _records("Homodyne products", _PRODUCT_COLUMNS, results["products"]),
+        "power": Sheet(
+            "Power", {"component": "Component", "power_mw": "mW"}, [*results["power_mw"].items()]
+        ),
+        "electronic": _records(
+            "What stays electronic, and is not in the power",
+            {"name": "Part", "what": "What", "parameters": "Parameters"},
+            results["electronic"],
+        ),
+        "settings": Sheet(
+            "Chip settings", {"name": "Setting", "value": "Value"}, [*results["spec"].items()]
+        ),
+        "devices": _records(
+            "Device figures",
+            {"name": "Figure", "value": "Value", "source": "Source"},
+            [{"name": name, **figure} for name, figure in results["devices"].items()],
+        ),
+    }
+
+
+def _scores(results: Results) -> Sheet:
+    scores = results.get("scores", {})
+    columns = {"name": "Model", "mean": scores.get("metric"), "std": "Deviation over chips"}
+    rows = [{"name": x, "mean": scores[x]} for x in ("trained", "ideal") if x in scores]
+    rows += [{"name": x, **scores[x]} for x in REMEDIES if x in scores]
+    return _records("Scores", columns | {"yield": "Yield, %"}, rows)
+
+
+def _counts(results: Results) -> Sheet:
+    # JSON turns the sizes into text.
     built, by_rule = results["meshes"], results["meshes_paper_rule"]
-    counts = [
+    rows = [
         ("MZIs", results["mzis"], results["mzis_paper_rule"]),
         ("Stages: longest path, and all summed", results["stages"], results["stages_paper_rule"]),
         *(
             (f"Meshes of {size} × {size}", built.get(size, 0), by_rule.get(size, 0))
-            for size in sorted(built | by_rule)
+            for size in sorted(built | by_rule, key=int)
         ),
     ]
-    products = ("name", "balanced_detectors", "oeo_conversions", "energy_per_use_nj")
-    sections = {
-        "Counts": _table(("", "As built", "By the paper's rule"), counts),
-        "Layers": _table(list(_LAYER_COLUMNS.values()), layers),
-        "Homodyne products": _table(
-            ("Product", "Balanced detectors", "O/E/O conversions", "nJ a use"),
-            ([product[key] for key in products] for product in results["products"]),
-        ),
-        "Power": _table(("Component", "mW"), results["power_mw"].items()),
-        "What stays electronic, and is not in the power": _table(
-            ("Part", "What", "Parameters"), (part.values() for part in results["electronic"])
-        ),
-        "Chip settings": _table(("Setting", "Value"), results["spec"].items()),
-        "Device figures": _table(
-            ("Figure", "Value", "Source"),
-            ((name, *figure.values()) for name, figure in results["devices"].items()),
-        ),
-    }
-    opening = "\n".join(f"    {line}" for line in summary(results).splitlines())
-    body = "".join(f"\n## {title}\n\n{table}" for title, table in sections.items() if table)
-    with replacing(folder / "cost.md") as temporary:
-        temporary.write_text(f"# Chip cost\n\n{opening}\n{body}", encoding="utf-8")
+    columns = {"name": "", "as_built": "As built", "paper_rule": "By the paper's rule"}
+    return Sheet("Counts", columns, rows)
 
 
-def _table(header: Sequence[str], rows: Iterable[Iterable[Any]]) -> str:
-    lines = [[_cell(value) for value in row] for row in rows]
-    whole = [header, ["---"] * len(header), *lines]
-    return "".join(f"| {' | '.join(line)} |\n" for line in whole) if lines else ""
+def _records(title: str, columns: Mapping[str, str], records: Sequence[Results]) -> Sheet:
+    return Sheet(title, columns, [[record.get(key) for key in columns] for record in records])
 
 
 def _cell(value: Any) -> str:
     if isinstance(value, bool):
-        return "yes" if value else "**no**"
+        return "yes" if value else "no"
     if isinstance(value, int) or (isinstance(value, float) and abs(value) >= 1000):
         return f"{value:,.0f}"
-    if isinstance(value, float):
-        return f"{value:.3g}"
-    # Layers carry the names of the user's modalities, which must stay text.
-    return re.sub(r"([|\[\]*`\\])", r"\\\1", html.escape(" ".join(value.split()), quote=False))
+    return f"{value:.3g}" if isinstance(value, float) else value or ""

@@ -1,10 +1,16 @@
-"""One table in Markdown, LaTeX and plain text. Whatever a cell holds stays text."""
+"""One table in Markdown, LaTeX and HTML. Whatever a cell holds stays text."""
 
 import html
 import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from fusion_jax.reports.markup import Markup, tag
+
+# A number, with any interval or spread after it.
+_FIGURE = re.compile(r"(below )?[-+−]?\d[\d,.e+−%-]*( [(±].*)?|yes|no|")
+# A column with a longer cell than this is wrapped.
+_LONG_CELL = 40
 _LATEX = {
     **{mark: f"\\{mark}" for mark in "&%$#_{}"},
     "\\": r"\textbackslash{}",
@@ -37,9 +43,38 @@ class Table(NamedTuple):
             "{" + "} & {".join(map(_escape_latex, row)) + r"} \\"
             for row in (self.header, *self.rows)
         )
-        opening = r"\begin{tabular}{l" + "r" * (len(self.header) - 1) + "}"
+        forms = {"figures": "r", "names": "l", "prose": "p{6cm}"}
+        opening = r"\begin{tabular}{" + "".join(forms[kind] for kind in self._kinds()) + "}"
         lines = [opening, r"\toprule", header, r"\midrule", *rows, r"\bottomrule", r"\end{tabular}"]
         return "\n".join(lines) + "\n"
+
+    def html(self, shades: Sequence[Sequence[float]] = (), style: str | None = None) -> Markup:
+        """`shades`, from 0 to 1, tint the last cells of each row. `style` is a CSS class."""
+        kinds = self._kinds()
+        titles = zip(self.header, kinds, strict=True)
+        head = tag("tr", (tag("th", tag("span", x), class_=kind) for x, kind in titles))
+        body = []
+        for row, own in zip(self.rows, shades or [()] * len(self.rows), strict=True):
+            tints = [None] * (len(row) - len(own)) + [_tint(shade) for shade in own]
+            cells = zip(row, kinds, tints, strict=True)
+            body.append(tag("tr", (tag("td", x, class_=k, style=tint) for x, k, tint in cells)))
+        table = tag("table", tag("thead", head), tag("tbody", body), class_=style)
+        return tag("div", table, class_="scrolls", tabindex=0)
+
+    def _kinds(self) -> list[str]:
+        kinds = []
+        for at in range(len(self.header)):
+            cells = [row[at] for row in self.rows]
+            if at and all(map(_FIGURE.fullmatch, cells)):
+                kinds.append("figures")
+            else:
+                kinds.append("prose" if any(len(x) > _LONG_CELL for x in cells) else "names")
+        return kinds
+
+
+def _tint(shade: float) -> str | None:
+    # Pale enough at its darkest for black text.
+    return f"background:rgba(0,114,178,{0.6 * shade:.2f})" if shade > 0 else None
 
 
 def escape_markdown(text: str) -> str:

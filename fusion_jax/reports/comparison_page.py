@@ -1,0 +1,130 @@
+"""The page of a comparison."""
+
+import shlex
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from fusion_jax.errors import listing
+from fusion_jax.reports import charts, curves
+from fusion_jax.reports import comparison_tables as tables
+from fusion_jax.reports.comparison_tables import Results
+from fusion_jax.reports.markup import Markup, tag
+from fusion_jax.reports.page import config_section, note, page, panels, score, section, warning
+from fusion_jax.reports.tables import Table
+
+_VERDICT_COLOURS = {"better": charts.GREEN, "worse": charts.RED, "unclear": charts.GREY}
+_CONTROLS = {"concat": "concat", "single": "the best single modality"}
+
+
+def render(
+    results: Results,
+    histories: Mapping[str, curves.History],
+    config: Mapping[str, Any] | None,
+    defaults: Mapping[str, Any],
+) -> str:
+    """`histories` has those of the members that are still there, by their folders."""
+    rows, refused = tables.ordered(results), results["refused"]
+    by_model = {
+        tables.label(row, results): [histories[x] for x in row["members"] if x in histories]
+        for row in rows
+    }
+    verdicts = tables.verdicts({**results, "refused": [], "notes": []})
+    reasons = Table(["Model", "Reason"], [[x["name"], x["reason"]] for x in refused])
+    changes = [own for row in rows for own in (row["robustness"] or {}).values()]
+    return page(
+        f"Comparison: {results['name']}",
+        _answer(results),
+        tag("ul", (tag("li", line) for line in verdicts)),
+        map(warning, results["notes"]),
+        warning(f"Refused: {listing(x['name'] for x in refused)}.") if refused else None,
+        section(
+            "Scores",
+            panels([_scores(results)], wide=True),
+            tables.main_table(results).html(),
+            note(tables.method(results)),
+        ),
+        section("Paired differences", _differences(results)),
+        harm_section(tables.robustness_table(results), changes, results["metric"]),
+        _search(results),
+        section("Refused", reasons.html() if refused else None),
+        section("Learning curves", curves.of_members(by_model, results["metric"])),
+        section("The latent space", _pointer(rows)),
+        config_section(config, defaults) if config else None,
+    )
+
+
+def harm_section(table: Table, changes: Sequence[Mapping[str, float]], metric: str) -> Markup:
+    """`changes` are the table's numbers, row by row."""
+    largest = max((abs(x) for row in changes for x in row.values()), default=0) or 1
+    shades = [[abs(x) / largest for x in row.values()] for row in changes]
+    remark = f"The change in {metric} when one modality is harmed. Near 0, it goes unused."
+    return section("What the model uses", [note(remark), table.html(shades)] if changes else None)
+
+
+def _answer(results: Results) -> str:
+    tests = {
+        tables.label(row, results): test
+        for row in tables.ordered(results)
+        if (test := row["tests"].get("concat")) and test["p"] is not None
+    }
+    if not tests:
+        return "No fusion could be tested against concatenation."
+    if better := [name for name, test in tests.items() if test["verdict"] == "better"]:
+        return f"Clearly better than concatenation: {'; '.join(better)}."
+    return "No fusion is clearly better than concatenation."
+
+
+def _scores(results: Results) -> Markup:
+    metric, rows = results["metric"], []
+    for row in tables.ordered(results):
+        test = row["test"]
+        colour = charts.BLUE if row["role"] == "fusion" else charts.GREY
+        seeds = test["by_seed"] if len(test["by_seed"]) > 1 else ()
+        ends = test["mean"], test["low"], test["high"]
+        name = tables.label(row, results)
+        rows.append(charts.Interval(name, *ends, score(metric, test["mean"]), colour, seeds))
+    title = f"Test {metric}" + ", where lower is better" * results["lower_is_better"]
+    remark = "Means with 95% intervals. The controls are grey, and the small marks are seeds."
+    return charts.figure(title, charts.intervals(rows), remark=remark)
+
+
+def _differences(results: Results) -> list[Markup]:
+    metric, figures = results["metric"], []
+    for role, control in _CONTROLS.items():
+        tested = [(x, x["tests"][role]) for x in tables.ordered(results) if role in x["tests"]]
+        rows = [
+            charts.Interval(
+                tables.label(row, results),
+                test["mean"],
+                test["low"],
+                test["high"],
+                f"{'+' * (test['mean'] > 0)}{score(metric, test['mean'])} {test['verdict']}",
+                _VERDICT_COLOURS[test["verdict"]],
+            )
+            for row, test in tested
+        ]
+        if rows:
+            rivals = listing(dict.fromkeys(test["against"] for _, test in tested))
+            title = f"Against {control}" + f" ({rivals})" * (role == "single")
+            figures.append(charts.figure(title, charts.intervals(rows, level=0)))
+    remark = (
+        f"Each model's {metric} less the control's, on the same rows, so "
+        f"{'left' if results['lower_is_better'] else 'right'} of the line is better. A verdict "
+        "allows for the number of tests and an interval does not, so one may miss 0 and be unclear."
+    )
+    return [note(remark), panels(figures, wide=True)] if figures else []
+
+
+def _search(results: Results) -> Markup | None:
+    if not (table := tables.search_table(results)).rows:
+        return None
+    remark = f"Each model had the same {results['trials']} trials, judged on validation rows alone."
+    return section("What the search chose", note(remark), table.html())
+
+
+def _pointer(rows: Sequence[Results]) -> Markup:
+    trained = [row for row in rows if row["members"]]
+    row = next((x for x in trained if x["name"] == "adversarial"), trained[-1])
+    command = tag("code", f"fusion-jax report --workdir={shlex.quote(row['members'][0])}")
+    words = "Each member is a run with a page of its own, which shows its latent space before and "
+    return tag("p", words, "after training. In the comparison's folder, run ", command)
