@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from fusion_jax.runs import Run, evaluate, load_run, predict
     from fusion_jax.studies.chip import study_chip
     from fusion_jax.studies.comparison import compare
+    from fusion_jax.studies.report import write_report
     from fusion_jax.studies.robustness import study_robustness
     from fusion_jax.training.hosts import join_hosts
 
@@ -30,6 +31,7 @@ __all__ = [
     "study_robustness",
     "train",
     "train_seeds",
+    "write_report",
 ]
 
 # In the order of what they cost to import.
@@ -41,6 +43,7 @@ _HOMES = (
     "runs",
     "launching",
     "studies.robustness",
+    "studies.report",
     "studies.comparison",
     "studies.chip",
 )

@@ -23,6 +23,7 @@ from fusion_jax.runs import Run, load_run
 from fusion_jax.studies.bench import Bench
 from fusion_jax.studies.labelled import Labelled
 from fusion_jax.studies.limits import plan_within_limits
+from fusion_jax.studies.report import write_chip_report
 from fusion_jax.studies.sweeps import run_sweeps
 from fusion_jax.substrates.weights import phases_of, photonic_shapes
 
@@ -153,3 +154,4 @@ def _write(
     chip_tables.write(folder, results)
     chip_plots.write(folder, results, table)
     write_json(folder / "chip.json", results)
+    write_chip_report(folder)

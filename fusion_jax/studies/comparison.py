@@ -21,6 +21,7 @@ from fusion_jax.runs import Run
 from fusion_jax.studies import candidates, robustness
 from fusion_jax.studies.candidates import Candidate, member_folder
 from fusion_jax.studies.forecast import Forecast
+from fusion_jax.studies.report import write_report
 from fusion_jax.studies.search import Trial, best_trial, plan_trials
 from fusion_jax.studies.standings import Standings
 from fusion_jax.tasks.metrics import LOWER_IS_BETTER
@@ -104,6 +105,7 @@ def compare(
         results = contest.hold(field)
         write_json(folder / "comparison.json", results)
         comparison_tables.write(folder, results)
+        write_report(folder)
     return Comparison(folder, results)
 
 
