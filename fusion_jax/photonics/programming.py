@@ -1,5 +1,6 @@
 """From the phases that a model asks for to those that its shifters hold."""
 
+import functools
 import math
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -39,7 +40,7 @@ def request_phases(
     phases: Mapping[str, LayerPhases],
     shapes: Mapping[str, TTShape],
     chip: Chip,
-    correct: bool = False,
+    correct: bool | None = False,
     trims: Trims | None = None,
 ) -> Devices:
     """The θ and φ to ask of each copy's devices: the layer's own, corrected, then trimmed."""
@@ -47,7 +48,10 @@ def request_phases(
     couplers = jnp.concatenate([layer.coupler_rad for layer in errors], 1)
     bank = bank_of(tuple(plan for shape in shapes.values() for plan in core_plans(shape)))
     theta, phi = bank.settings(phase_vector(layers_in_order(phases, shapes)))
-    if correct:
+    if isinstance(correct, jax.Array):
+        corrected = functools.partial(correct_devices, bank.circuit)
+        theta, phi = jax.lax.cond(correct, corrected, lambda *x: x[:2], theta, phi, *couplers)
+    elif correct:
         theta, phi = correct_devices(bank.circuit, theta, phi, *couplers)
     if trims is not None:
         _check_trims(trims, shapes)
@@ -55,6 +59,11 @@ def request_phases(
         theta, phi = theta + jnp.where(bank.circuit.kind == SHIFTER, 0.0, trim[0]), phi + trim[1]
     offsets = jnp.concatenate([layer.phase_rad for layer in errors], 1)
     return Devices(bank, jnp.stack([theta, phi]), couplers, offsets)
+
+
+def as_switch(correct: bool) -> bool | None:
+    """`correct` as an argument for `jit`. A plain False is None, for which nothing compiles."""
+    return None if correct is False else correct
 
 
 def _check_trims(trims: Trims, shapes: Mapping[str, TTShape]) -> None:

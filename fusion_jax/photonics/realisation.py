@@ -11,7 +11,7 @@ import numpy as np
 from fusion_jax.photonics.chip import Chip
 from fusion_jax.photonics.layers import LayerPhases, ideal_cores, layers_in_order
 from fusion_jax.photonics.mzi import field_gain, phasor
-from fusion_jax.photonics.programming import Devices, Trims, held_phases, request_phases
+from fusion_jax.photonics.programming import Devices, Trims, as_switch, held_phases, request_phases
 from fusion_jax.photonics.spec import ChipSpec
 from fusion_jax.photonics.tonn import fold_layer, layer_stages, layer_wavelengths
 from fusion_jax.tensor_train import TTShape, to_matrix
@@ -51,11 +51,12 @@ def realise_layers(
 
     `correct` applies local error correction to each copy, and `trims` (from `tune_chip`) are added
     after it. Gradients reach the phases, the trims and the chip; rounding passes them unchanged.
+    `correct` may be traced, so that one compiled function serves both cases.
     """
     if not shapes:
         return {}
     layers = dict(zip(shapes, layers_in_order(phases, shapes), strict=True))
-    realised = _realise(layers, chip, trims, tuple(sorted(shapes.items())), correct)
+    realised = _realise(layers, chip, trims, tuple(sorted(shapes.items())), as_switch(correct))
     return {name: realised[name] for name in shapes}
 
 
@@ -68,13 +69,13 @@ def simulation_groups(shapes: Mapping[str, TTShape], spec: ChipSpec) -> list[dic
     return list(groups.values())
 
 
-@functools.partial(jax.jit, static_argnames=("layers", "correct"))
+@functools.partial(jax.jit, static_argnames="layers")
 def _realise(
     phases: dict[str, LayerPhases],
     chip: Chip,
     trims: Trims | None,
     layers: tuple[tuple[str, TTShape], ...],
-    correct: bool,
+    correct: bool | None,
 ) -> dict[str, RealisedLayer]:
     shapes = dict(layers)
     without_gain = {name: {**layer, "log_gain": jnp.zeros(())} for name, layer in phases.items()}

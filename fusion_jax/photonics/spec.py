@@ -97,6 +97,12 @@ class ChipSpec:
         values = (getattr(self, source) for source in sources)
         return any(not isinstance(value, int | float) or value != 0 for value in values)
 
+    def without_noise(self) -> "ChipSpec":
+        """The same chip with silent detectors. Its errors and realised layers are the same."""
+        noise = {"shot_noise", "thermal_noise"}
+        names = [*noise, *(name for name, needs in _ACTS_THROUGH.items() if noise >= {*needs})]
+        return dataclasses.replace(self, **{name: getattr(ChipSpec, name) for name in names})
+
     @property
     def shot_variance(self) -> float:
         """ks = qB / (2RP): a homodyne reading's variance for each unit of power on the detector."""

@@ -23,6 +23,7 @@ from fusion_jax.photonics.detection import detect
 from fusion_jax.photonics.layers import LayerPhases, ideal_matrices
 from fusion_jax.photonics.programming import (
     Trims,
+    as_switch,
     request_phases,
     round_phases,
     split_by_layer,
@@ -99,16 +100,17 @@ def tune_chip(
     """
     if not shapes:
         return {}
-    return _tune_chip(dict(phases), chip, key, tuple(sorted(shapes.items())), correct, steps)
+    layers = tuple(sorted(shapes.items()))
+    return _tune_chip(dict(phases), chip, key, layers, as_switch(correct), steps)
 
 
-@functools.partial(jax.jit, static_argnames=("layers", "correct", "steps"))
+@functools.partial(jax.jit, static_argnames=("layers", "steps"))
 def _tune_chip(
     phases: dict[str, LayerPhases],
     chip: Chip,
     key: jax.Array,
     layers: tuple[tuple[str, TTShape], ...],
-    correct: bool,
+    correct: bool | None,
     steps: int,
 ) -> Trims:
     shapes = dict(layers)

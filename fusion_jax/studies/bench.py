@@ -64,12 +64,15 @@ class Bench:
         tune: bool = False,
     ) -> dict[str, np.ndarray]:
         """Each headline metric, as (specs, chips). Chip k has one pattern of errors throughout."""
-        cases = [(spec, number) for spec in map(_traced, specs) for number in range(chips)]
+        # Noise comes in only at detection, so noisy chips are programmed by the same code.
+        pairs = [(_traced(spec), _traced(spec.without_noise())) for spec in specs]
+        cases = list(itertools.product(pairs, range(chips)))
         hidden = None if logger.isEnabledFor(logging.INFO) else True
         scores = []
-        for spec, number in tqdm.tqdm(cases, label, leave=False, unit="chip", disable=hidden):
-            chip = _program(self._model, self._variables, spec, number, correct, tune)
-            scores.append(self._score(chip._replace(ranges=self.ranges), number))
+        for (spec, silent), k in tqdm.tqdm(cases, label, leave=False, unit="chip", disable=hidden):
+            chip, layers, _ = _program(self._model, self._variables, silent, k, correct, tune)
+            noisy = dataclasses.replace(chip, spec=spec)
+            scores.append(self._score(ProgrammedChip(noisy, layers, self.ranges), k))
         return {
             name: np.reshape([score[name] for score in scores], (len(specs), chips))
             for name in self.ideal
@@ -103,7 +106,7 @@ def _ranges(model: Model, variables: Variables, batch: Batch) -> dict[str, jax.A
     return model.detected_ranges(variables, batch.inputs)
 
 
-@functools.partial(jax.jit, static_argnums=(0, 4, 5))
+@functools.partial(jax.jit, static_argnums=(0, 5))
 def _program(
     model: Model,
     variables: Variables,

@@ -206,3 +206,16 @@ def test_a_chip_or_trims_for_another_model_are_refused():
             photonics.realise_layers(phases, SMALL, photonics.sample_chip(KEY, ChipSpec(), shapes))
     with pytest.raises(UserError, match="trims of layer layer have shape"):
         photonics.realise_layers(phases, SMALL, chip, trims={"layer": jnp.zeros(3)})
+
+
+def test_correction_can_be_switched_inside_compiled_code():
+    shapes = {"layer": dense_shape(3, 2)}
+    phases = trained(shapes)
+    chip = photonics.sample_chip(jax.random.key(0), photonics.PRESETS["harsh"], shapes)
+
+    def matrix(correct):
+        return photonics.realise_layers(phases, shapes, chip, correct=correct)["layer"].matrix
+
+    plain, corrected = jax.vmap(matrix)(np.array([False, True]))
+    assert relative_error(plain, matrix(False)) < 1e-5 < relative_error(plain, corrected)
+    assert relative_error(corrected, matrix(True)) < 1e-5

@@ -87,3 +87,9 @@ def test_one_key_gives_one_pattern_at_every_error_level():
 
     low, high = jax.vmap(couplers)(jnp.array([0.01, 0.03]))
     np.testing.assert_allclose(high, 3 * low, rtol=1e-5)
+
+
+def test_a_spec_without_noise_keeps_all_else():
+    warm = dataclasses.replace(PRESETS["full"], temperature_k=350.0, responsivity_a_per_w=0.8)
+    wanted = dataclasses.replace(PRESETS["full"], shot_noise=0.0, thermal_noise=0.0)
+    assert warm.without_noise() == wanted
