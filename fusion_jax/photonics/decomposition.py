@@ -120,8 +120,8 @@ def _null(
     upper, lower = rows[0, pivot], rows[1, pivot]
     half = xp.where(at_output, abs(lower) + 1j * abs(upper), abs(upper) + 1j * abs(lower))
     found = xp.asarray([half, lower * upper.conj() * xp.where(at_output, 1, -1)])
-    # Where the entries are as good as zero, any phase will do.
-    found = xp.where(abs(found) > np.finfo(found.dtype).eps ** 2, found, 1)
+    # Where the entries are zero, any phase will do.
+    found = xp.where(abs(found) > np.finfo(found.dtype).tiny, found, 1)
     found = found * (1 / abs(found))
     t00, t01, t10, t11 = entries_of_phasors(found[0] ** 2, found[1], _EVEN_SPLIT, _EVEN_SPLIT)
     top, bottom = xp.asarray([t00, t10]), xp.asarray([t01, t11])
