@@ -101,9 +101,8 @@ def lines(
     marks = [] if level is None else [frame.dashes((x.low, x.high), (level, level))]
     marks += [] if epoch is None else [frame.dashes((epoch, epoch), (y.low, y.high))]
     for s in series:
-        points = frame.points(s.x, s.y)
-        # The last point always stays. A lone one is drawn as a dot.
-        points = points[:: -math.ceil(len(points) / _MOST_STEPS) or -1][::-1]
+        points = frame.points(*_thinned(np.asarray(s.x), np.asarray(s.y)))
+        # A lone point is drawn as a dot.
         width = 5 if len(points) == 1 else 1.1 if faint else 1.8
         if points:
             marks.append(_path(f"M{' '.join(points)}h0", s.colour, width, 0.55 if faint else 1))
@@ -194,11 +193,27 @@ class _Frame(NamedTuple):
         return tag("svg", parts, marks, viewBox=box, role="img", aria_label=what)
 
 
+def _thinned(x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """A long curve keeps its ends, and the lowest and highest point of each stretch."""
+    if len(x) <= _MOST_STEPS:
+        return x, y
+    stretches = np.array_split(np.arange(len(x)), _MOST_STEPS // 2)
+    extremes = (at[pick(y[at])] for at in stretches for pick in (np.argmin, np.argmax))
+    kept = np.unique([0, *extremes, len(x) - 1])
+    return x[kept], y[kept]
+
+
 def _path(steps: str, colour: str, width: float, opacity: float, cap: str = "round") -> Markup:
     stroke = {"stroke": colour, "stroke_width": f"{width:.1f}", "stroke_opacity": opacity}
     return tag("path", d=steps, fill="none", **stroke, stroke_linecap=cap, stroke_linejoin="round")
 
 
 def _short(value: float) -> str:
-    size, unit = next(x for x in ((1e6, "M"), (1e3, "k"), (0, "")) if abs(value) >= 10 * x[0])
-    return f"{value / (size or 1):z.6g}{unit}".replace("-", "−")
+    size, unit = (
+        (1e3, "k")
+        if 1e4 <= abs(value) < 1e6
+        else (1e6, "M")
+        if 1e6 <= abs(value) < 1e12
+        else (1, "")
+    )
+    return f"{value / size:z.12g}{unit}".replace("-", "−")

@@ -39,7 +39,7 @@ def render(
         warning(f"Refused: {listing(x['name'] for x in refused)}.") if refused else None,
         section(
             "Scores",
-            panels([_scores(results)], wide=True),
+            _scores(results),
             tables.main_table(results).html(),
             note(tables.method(results)),
         ),
@@ -49,7 +49,7 @@ def render(
         section("Refused", reasons.html() if refused else None),
         section("Learning curves", curves.of_members(by_model, results["metric"])),
         section("The latent space", _pointer(rows)),
-        config_section(config, defaults) if config else None,
+        config_section(_shared(config), defaults) if config else None,
     )
 
 
@@ -59,6 +59,13 @@ def harm_section(table: Table, changes: Sequence[Mapping[str, float]], metric: s
     shades = [[abs(x) / largest for x in row.values()] for row in changes]
     remark = f"The change in {metric} when one modality is harmed. Near 0, it goes unused."
     return section("What the model uses", [note(remark), table.html(shades)] if changes else None)
+
+
+def _shared(config: Mapping[str, Any]) -> dict[str, Any]:
+    """Without the fields that each member sets for itself."""
+    own = {"fusion": "method", "substrate": "kind", "data": "fold"}
+    parts = {part: {k: x for k, x in config[part].items() if k != own[part]} for part in own}
+    return {**config, **parts}
 
 
 def _answer(results: Results) -> str:
@@ -122,9 +129,10 @@ def _search(results: Results) -> Markup | None:
     return section("What the search chose", note(remark), table.html())
 
 
-def _pointer(rows: Sequence[Results]) -> Markup:
+def _pointer(rows: Sequence[Results]) -> list[Markup]:
     trained = [row for row in rows if row["members"]]
     row = next((x for x in trained if x["name"] == "adversarial"), trained[-1])
     command = tag("code", f"fusion-jax report --workdir={shlex.quote(row['members'][0])}")
     words = "Each member is a run with a page of its own, which shows its latent space before and "
-    return tag("p", words, "after training. In the comparison's folder, run ", command)
+    words += "after training. In the comparison's folder, run:"
+    return [tag("p", words), tag("p", command, class_="command")]

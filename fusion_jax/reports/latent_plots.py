@@ -59,7 +59,7 @@ class Game(NamedTuple):
 
     cloud: Cloud
     generated: int
-    # How often a vector's nearest neighbour is of its own kind, in %.
+    # A fresh classifier's accuracy at that, in %.
     told_apart: float
 
 
@@ -77,8 +77,8 @@ class LatentSpace(NamedTuple):
     # For each row, the name of its class or a number. Translation has neither.
     classes: np.ndarray | None
     values: np.ndarray | None
-    # With `fusion.direct`, the fused vector is the prediction itself.
-    is_prediction: bool
+    # With `fusion.direct` the fused vector is the prediction, so its inputs are shown instead.
+    is_direct: bool
 
 
 def section(space: LatentSpace) -> Markup:
@@ -98,12 +98,13 @@ def section(space: LatentSpace) -> Markup:
     ]
     opening = f"The fused vectors of {len(space.views[0].cloud.points):,} validation rows, "
     opening += "on their first two principal components. The table measures the whole vectors."
-    opening += " With fusion.direct, they are the model's outputs." * space.is_prediction
+    if space.is_direct:
+        opening += " Where fusion.direct makes them the outputs, the fusion's inputs stand in."
     return join(
         note(opening),
         panels(figures),
         charts.legend(key for key, _ in groups),
-        Table(["", *(title for title, _, _ in columns.values())], rows).html(),
+        Table(["", *(title for title, _, _ in columns.values())], rows).html(style="wraps"),
         note([tag("i", title), f" {meaning} "] for title, _, meaning in columns.values()),
         note(
             "Training for the task shapes this space under any fusion. To credit the method, "
@@ -127,8 +128,8 @@ def _games(views: Sequence[View]) -> Markup | None:
         return None
     remark = (
         "The two halves of the fused vector: what the generator makes of the target modality, and "
-        "the other modalities' latent. The figure is how often a vector's nearest neighbour is of "
-        "its own kind: 50% if the two are alike, and 100% if they lie apart."
+        "the other modalities' latent. The figure is the cross-validated accuracy of a fresh "
+        "classifier on these rows: about 50% if the two are alike, and 100% if they lie apart."
     )
     heading = tag("h3", "Generated against real")
     return join(heading, note(remark), panels(figures), charts.legend(series))

@@ -19,6 +19,7 @@ h3 { margin: 1.5rem 0 .4rem; font-size: 1rem }
 p, ul { max-width: 46rem; margin: .6rem 0 }
 ul { padding-left: 1.2rem }
 code { padding: .1em .3em; border-radius: 3px; background: #f2f4f7; font-size: .88em }
+.command code { display: inline-block; padding: .4em .6em; overflow-wrap: anywhere }
 summary { cursor: pointer; margin: .8rem 0; color: #0072b2 }
 .answer { max-width: none; margin: .3rem 0 1rem; font-size: clamp(1.35rem, 4vw, 1.9rem);
   font-weight: 650; line-height: 1.25 }
@@ -28,7 +29,9 @@ summary { cursor: pointer; margin: .8rem 0; color: #0072b2 }
 .tiles div { flex: 1 1 9rem; padding: .7rem .9rem; border-radius: 6px; background: #f2f4f7 }
 .tiles b { display: block; font-size: 1.6rem; line-height: 1.25 }
 .tiles span { display: block; color: #57606a; font-size: .85rem }
-.scrolls { overflow-x: auto; margin: .8rem 0 }
+.scrolls { overflow-x: auto; margin: .8rem 0; background:
+  linear-gradient(to left, #fff 40%, #fff0) right / 3rem 100% no-repeat local,
+  linear-gradient(to left, #0003, #0000) right / .8rem 100% no-repeat }
 table { border-collapse: collapse; font-size: .88rem; font-variant-numeric: tabular-nums }
 th, td { padding: .3rem .6rem; border-bottom: 1px solid #e6eaee; text-align: left }
 th { border-color: #8c959f; font-weight: 600; vertical-align: bottom }
@@ -37,6 +40,7 @@ td, th span, .legend span, .name { unicode-bidi: plaintext }
 .figures { text-align: right }
 td.figures, td.names { white-space: nowrap }
 td.prose { min-width: 13rem; overflow-wrap: anywhere }
+.wraps td:not(.figures) { min-width: 5rem; white-space: normal; overflow-wrap: anywhere }
 .matrix th, .matrix td { padding: .3rem .35rem; min-width: 1.9rem }
 .matrix .figures { text-align: center }
 .matrix th.figures span { writing-mode: vertical-rl; max-height: 9rem; overflow: hidden;
@@ -45,6 +49,7 @@ td.prose { min-width: 13rem; overflow-wrap: anywhere }
   grid-template-columns: repeat(auto-fill, minmax(min(100%, 19rem), 1fr)) }
 .panels.wide { grid-template-columns: repeat(auto-fill, minmax(min(100%, 26rem), 1fr)) }
 figure { margin: 0; min-width: 0 }
+section > figure:not(.broad) { max-width: 46rem }
 figcaption { font-size: .9rem; font-weight: 600 }
 figure .note { margin: .2rem 0; font-size: .82rem }
 svg { display: block; width: 100%; overflow: visible }
@@ -66,7 +71,7 @@ img { display: block; width: 100% }
   body { max-width: none; padding: 0; font-size: 1rem }
   h2, h3 { break-after: avoid }
   figure, tr, .tiles, .sample { break-inside: avoid }
-  .scrolls { overflow: visible }
+  .scrolls { overflow: visible; background: none }
   .broad img, td.prose { min-width: 0 }
   th, td { padding: .2rem .35rem }
   td.figures, td.names { white-space: normal }
@@ -123,8 +128,8 @@ def config_section(config: Mapping[str, Any], defaults: Mapping[str, Any]) -> Ma
     changed = [(name, value) for name, value in fields.items() if usual.get(name) != value]
     return section(
         "Config",
-        Table(["Field", "Value, where it is not the default"], changed).html(),
-        folded("Every field", Table(["Field", "Value"], [*fields.items()]).html()),
+        Table(["Field", "Value, where it is not the default"], changed).html(style="wraps"),
+        folded("Every field", Table(["Field", "Value"], [*fields.items()]).html(style="wraps")),
     )
 
 

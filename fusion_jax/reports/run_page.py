@@ -84,7 +84,8 @@ def render(facts: RunFacts) -> str:
 
 def _finished(facts: RunFacts, results: Mapping[str, Any]) -> tuple[str, Content]:
     scores, valid, first = results[facts.split], results["valid"], facts.headline[0]
-    rows = f"{results['rows'][facts.split]:,} {_SPLITS[facts.split]} rows"
+    answer = f"{_SPLITS[facts.split].capitalize()} {first} is {score(first, scores[first])}, "
+    answer += f"on {results['rows'][facts.split]:,} rows."
     is_tested = facts.split == "test"
     figures = [
         (
@@ -103,8 +104,8 @@ def _finished(facts: RunFacts, results: Mapping[str, Any]) -> tuple[str, Content
         for name, value in scores.items()
         if isinstance(value, float)
     ]
-    blind = "The test rows were not scored, and the validation rows chose this checkpoint."
-    return f"It scores {score(first, scores[first])} {first} on {rows}.", [
+    blind = "The test rows were not scored. Validation flatters a model that it helped to choose."
+    return answer, [
         tiles(figures),
         None if is_tested else warning(blind),
         map(warning, results["notes"]),

@@ -6,6 +6,7 @@ import numpy as np
 from scipy.cluster.vq import kmeans2
 
 _CLUSTERS = range(2, 9)
+_FOLDS, _RIDGE = 5, 1.0
 
 
 def distances(a: np.ndarray, b: np.ndarray) -> np.ndarray:
@@ -58,12 +59,20 @@ def gaussian_like(components: np.ndarray) -> np.ndarray:
 
 
 def told_apart(first: np.ndarray, second: np.ndarray, rows: np.ndarray) -> float:
-    """How often a vector's nearest neighbour is from its own set, in %: 50 if they are alike.
+    """A classifier's accuracy at telling two sets apart, in %: about 50 if they are alike.
 
-    `rows` says which example each vector of both sets is from. Its own example is no neighbour.
+    It is kernel ridge regression, cross-validated. Nearest neighbours would not do: in many
+    dimensions they miss a set that has shrunk to the other's centre. `rows` says which example
+    each vector of both sets is from, so that an example's two vectors are held out together.
     """
     both = np.concatenate([first, second])
-    apart = np.where(rows[:, None] == rows, np.inf, distances(both, both))
-    is_first = np.arange(len(both)) < len(first)
-    is_right = is_first[apart.argmin(axis=1)] == is_first
-    return float(50 * (is_right[is_first].mean() + is_right[~is_first].mean()))
+    squares = distances(both, both) ** 2
+    kernel = np.exp(-squares / (squares.mean() or 1)) + 1
+    side = np.repeat([1.0, -1.0], [len(first), len(second)])
+    # The sets count equally, whatever their sizes.
+    slack = _RIDGE * np.where(side > 0, len(first), len(second)) / len(both)
+    folds, guess = np.unique(rows, return_inverse=True)[1] % _FOLDS, np.zeros(len(both))
+    for held in (folds == fold for fold in range(_FOLDS)):
+        fit = np.linalg.solve(kernel[~held][:, ~held] + np.diag(slack[~held]), side[~held])
+        guess[held] = kernel[held][:, ~held] @ fit
+    return float(50 * ((guess[side > 0] > 0).mean() + (guess[side < 0] <= 0).mean()))

@@ -4,10 +4,12 @@ import functools
 from collections.abc import Iterator
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from fusion_jax.data.batching import Batch, Examples
 from fusion_jax.data.splits import Splits
+from fusion_jax.fusion import concat_fusion
 from fusion_jax.models.building import initialise, plan_model
 from fusion_jax.models.model import Model, Trained, Variables
 from fusion_jax.reports.latent_plots import Cloud, Game, LatentSpace, View
@@ -36,8 +38,8 @@ def study_latent_space(
         values = targets[rows]
     elif not task.searches:
         classes = np.array([str(name) or "no label" for name in task.name_targets(targets[rows])])
-    views = []
-    for moment, trained in moments(run):
+    views, stages = [], list(moments(run))
+    for moment, trained in stages:
         vectors, neighbours = np.split(fused_vectors(trained, examples, rows), [len(shown)])
         components = clustering.principal_components(vectors)
         if task.searches:
@@ -56,8 +58,7 @@ def study_latent_space(
         views,
         None if classes is None else classes[: len(shown)],
         None if values is None else values[: len(shown), 0],
-        is_prediction=run.model.config.fusion.direct
-        and run.model.config.fusion.method == "low_rank",
+        is_direct=any(_is_direct(trained.model) for _, trained in stages),
     )
 
 
@@ -83,7 +84,10 @@ def fused_vectors(trained: Trained, examples: Examples, rows: np.ndarray) -> np.
 
 @functools.partial(jax.jit, static_argnums=0)
 def _fused(model: Model, variables: Variables, batch: Batch) -> jax.Array:
-    fused = model.represent(variables, batch.inputs).fused
+    latents, fused = model.represent(variables, batch.inputs)
+    if _is_direct(model):
+        present = {name: jnp.asarray(x.length) > 0 for name, x in batch.inputs.items()}
+        fused = concat_fusion(latents, present)
     if fused.shape[-1] <= _MOST_ENTRIES or _has_halves(model):
         return fused
     return fused[:, _sample(fused.shape[-1], _MOST_ENTRIES)]
@@ -106,6 +110,11 @@ def _by_labels(
         "silhouette": clustering.silhouette(apart, classes[:count]),
         "neighbour_accuracy": float(100 * (classes[:count] == classes[nearest]).mean()),
     }
+
+
+def _is_direct(model: Model) -> bool:
+    """Whether the fusion gives the prediction itself, so that only its inputs are latent."""
+    return model.config.fusion.method == "low_rank" and model.config.fusion.direct
 
 
 def _has_halves(model: Model) -> bool:

@@ -1,0 +1,139 @@
+import copy
+import csv
+import json
+import shlex
+import shutil
+import time
+import warnings
+
+import pytest
+import tiny
+from reports import pages
+
+import fusion_jax
+from fusion_jax import UserError
+
+NAME = "<i>声$^$|"
+DATA = tiny.vectors()
+DATA[NAME] = DATA.pop("voice")
+
+
+@pytest.fixture(scope="module")
+def comparison(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("comparison")
+    return fusion_jax.compare(tiny.config(), folder, data=DATA, methods=["adversarial"], seeds=1)
+
+
+@pytest.fixture(scope="module")
+def member(comparison):
+    return comparison.folder / comparison.results["candidates"][1]["members"][0]
+
+
+def rewritten(folder, results):
+    (folder / "comparison.json").write_text(json.dumps(results))
+    return pages.read(fusion_jax.write_report(folder))
+
+
+def test_compare_writes_its_page_with_intervals_to_scale(comparison):
+    page = pages.read(comparison.folder / "report.html")
+    tests = {row["name"]: row["test"] for row in comparison.results["candidates"]}
+    plot = pages.section(page, "Scores").find("figure/div")
+    *drawings, scale = plot.findall("svg")
+    (a, at_a), *_, (b, at_b) = ((float(x.text), float(x.get("x")[:-1])) for x in scale)
+    names = [x.text for x in plot.findall("span[@class='name']")]
+    assert set(names) == tests.keys() >= {f"{NAME} alone"}
+    for name, drawing in zip(names, drawings, strict=True):
+        bar = drawing.find("line[@y1='50%']")
+        places = (bar.get("x1"), drawing.find("circle").get("cx"), bar.get("x2"))
+        read = [a + (b - a) * (float(x[:-1]) - at_a) / (at_b - at_a) for x in places]
+        assert read == pytest.approx([tests[name][x] for x in ("low", "mean", "high")], abs=0.05)
+    assert len(pages.figures(pages.section(page, "Paired differences"))) == 2
+    curves = [x.text for x in pages.section(page, "Learning curves").iter("figcaption")]
+    assert sorted(curves) == sorted([*tests.keys() - {"constant"}, "adversarial"])
+    command = shlex.split(pages.section(page, "The latent space").find("p/code").text)
+    run = fusion_jax.load_run(comparison.folder / command[-1].removeprefix("--workdir="))
+    assert run.config.fusion.method == "adversarial"
+
+
+def test_the_verdict_the_search_and_refusals_need_only_the_results(comparison, tmp_path):
+    results = copy.deepcopy(comparison.results)
+    results["refused"] = [{"name": "tensor on dense", "reason": "<too> large."}]
+    fusion = results["candidates"][-1]
+    fusion["chosen"] = [{"train.learning_rate": 0.25}]
+    fusion["tests"]["concat"] |= {"verdict": "better", "p": 0.01}
+    page = rewritten(tmp_path, results)
+    assert page[1].text == "Clearly better than concatenation: adversarial."
+    assert pages.rows(pages.section(page, "Refused"))[1] == ["tensor on dense", "<too> large."]
+    assert pages.rows(pages.section(page, "What the search"))[1] == ["adversarial", "", "0.25"]
+    assert "are gone" in pages.text(pages.section(page, "Learning curves"))
+    fusion["tests"]["concat"]["verdict"] = "worse"
+    assert rewritten(tmp_path, results)[1].text == "No fusion is clearly better than concatenation."
+    # One group of test rows gives no interval.
+    for row in results["candidates"]:
+        for estimate in (row["test"], *row["tests"].values()):
+            estimate |= dict.fromkeys(("low", "high", "p", "p_adjusted"))
+    assert "could be tested" in rewritten(tmp_path, results)[1].text
+
+
+def test_the_page_of_135_runs_takes_about_a_second(comparison, tmp_path):
+    results = copy.deepcopy(comparison.results)
+    last = results["candidates"][-1]
+    record = fusion_jax.load_run(comparison.folder / last["members"][0]).history[-1]
+    history = "".join(json.dumps(record | {"epoch": epoch}) + "\n" for epoch in range(61))
+    results["candidates"] = [
+        last | {"name": str(model), "members": [f"{model}/{run}" for run in range(15)]}
+        for model in range(9)
+    ]
+    for name in (name for row in results["candidates"] for name in row["members"]):
+        (tmp_path / name).mkdir(parents=True)
+        (tmp_path / name / "history.jsonl").write_text(history)
+    page = rewritten(tmp_path, results)
+    assert len(pages.marks(pages.section(page, "Learning curves"))) == 2 * 135
+    start = time.thread_time()
+    fusion_jax.write_report(tmp_path)
+    assert time.thread_time() - start < 2
+
+
+def test_chip_writes_its_page_and_its_tables_in_every_form(member, tmp_path):
+    with warnings.catch_warnings():
+        warnings.filterwarnings("error", "Glyph .* missing")
+        study = fusion_jax.study_chip(member, chips=2, sweeps=False, data=DATA, output=tmp_path)
+    page = pages.read(tmp_path / "report.html")
+    assert f"{study.results['scores']['corrected']['mean']:.1f} with error" in page[1].text
+    assert len(list(page.iter("img"))) == 2
+    layers = [[x["name"], f"{x['weights']:,}", f"{x['mzis']:,}"] for x in study.results["layers"]]
+    assert [row[:3] for row in pages.rows(pages.section(page, "Layers"))[1:]] == layers
+    assert "| &lt;i&gt;声$^$\\|/latent" in (tmp_path / "cost.md").read_text("utf-8")
+    latex = (tmp_path / "cost.tex").read_text("utf-8")
+    assert r"{\textless{}i\textgreater{}声\$\textasciicircum{}\$\textbar{}/latent}" in latex
+    assert latex.count(r"\begin{tabular}") == len(list(tmp_path.glob("cost*.csv"))) == 7
+    with (tmp_path / "cost_power.csv").open() as file:
+        power = {row["component"]: float(row["power_mw"]) for row in csv.DictReader(file)}
+    assert power == study.results["power_mw"]
+
+    fusion_jax.study_chip(member, chips=0, output=tmp_path)
+    assert not (tmp_path / "cost_scores.csv").exists()
+    page = pages.read(fusion_jax.write_report(tmp_path, tmp_path / "again.html"))
+    assert page[1].text.startswith(f"The model takes {study.results['mzis']:,} MZIs")
+
+
+def test_anything_else_is_refused_and_nothing_is_written(comparison, member, tmp_path):
+    (tmp_path / "other").mkdir()
+    (tmp_path / "other" / "chip.json").write_text("[1]")
+    (tmp_path / "begun" / "members").mkdir(parents=True)
+    shutil.copy(comparison.folder / "plan.json", tmp_path / "begun")
+    before = sorted(tmp_path.rglob("*"))
+    faults = {
+        (tmp_path, None): "There is no run, comparison or chip study",
+        (tmp_path / "absent", None): "There is no run",
+        (tmp_path / "other" / "chip.json", None): "There is no run",
+        (tmp_path / "other", None): "is not what chip writes",
+        (tmp_path / "begun", None): "is not finished",
+        (member, tmp_path / "results.json"): "ends with .html",
+    }
+    for arguments, message in faults.items():
+        with pytest.raises(UserError, match=message):
+            fusion_jax.write_report(*arguments)
+    with pytest.raises(UserError, match="leave --input out"):
+        fusion_jax.write_report(comparison.folder, tmp_path / "page.html", data=DATA)
+    assert sorted(tmp_path.rglob("*")) == before
