@@ -196,5 +196,8 @@ def ordered_batches(
     """Every row once, for scoring: each batch's row numbers, and this process's share of it."""
     batch_size = min(batch_size, int(2 ** math.ceil(math.log2(len(rows)))))
     for bucket in make_buckets(examples, rows, batch_size, most_shapes, rounded=True):
-        for numbers in batch_rows(bucket.rows, batch_size, devices):
+        # A search goes on until its batch's last sentence ends, so like lengths go together.
+        by_length = bucket.rows[np.argsort(examples.columns[0].lengths[bucket.rows], kind="stable")]
+        for start in range(0, len(by_length), batch_size):
+            (numbers,) = batch_rows(by_length[start : start + batch_size], batch_size, devices)
             yield numbers, examples.batch(np.split(numbers, process[1])[process[0]], bucket.steps)

@@ -61,3 +61,21 @@ def test_a_wide_beam_is_exhaustive(seed, length_penalty):
         assert found.tokens[row].tolist() == padded(max(scores, key=scores.get))
         assert found.scores[row] == pytest.approx(max(scores.values()), rel=1e-4)
     assert not found.tokens[-1].any()
+
+
+@pytest.mark.parametrize("words", [33, 200])
+def test_a_large_vocabulary_gives_the_best_two_words_and_their_probability(words):
+    first, second = np.random.default_rng(words).normal(size=(2, 6, words)).astype("f")
+    first[:, END] = -np.inf
+    # Of the three likeliest first words, the third alone makes the second word nearly certain.
+    third = np.argsort(first)[:, -3]
+
+    def advance(state, tokens, step):
+        sharpness = jnp.where(tokens == third[:, None], 50, 0)[..., None]
+        return state, jnp.where(step == 0, first[:, None], sharpness * second[:, None])
+
+    found = beam_search(advance, (), jnp.full(6, 2), steps=2, end=END, beam=3, length_penalty=0)
+    assert found.tokens.T.tolist() == [third.tolist(), second.argmax(axis=1).tolist()]
+    expected = special.log_softmax(first, axis=1)[np.arange(6), third]
+    expected += special.log_softmax(50 * second, axis=1).max(axis=1)
+    np.testing.assert_allclose(found.scores, expected, atol=1e-4)

@@ -41,6 +41,8 @@ class Decoder(nn.Module):
         config, width = self.config, self.config.width
         embedding = self.param("embedding", init_embedding, (self.words, width))
         bias = self.param("bias", nn.initializers.zeros, (self.words,))
+        if target is None:
+            bias = jnp.asarray(bias).at[jnp.array([PADDING, UNKNOWN])].set(-jnp.inf)
         scale = self.param("scale", nn.initializers.ones, (width,))
         fused = _FUSED_SCALE * context.fused
         start = jnp.tanh(substrate.linear("decoder/start", fused, width))
@@ -84,9 +86,7 @@ class Decoder(nn.Module):
 
         def advance(state: tuple, tokens: jax.Array, step: jax.Array) -> tuple[tuple, jax.Array]:
             state = lstm_cell(gates(tokens, step) + recurrent(state[0], step), state[1])
-            choices = jax.nn.log_softmax(logits(state[0], step))
-            is_word = ~jnp.isin(jnp.arange(self.words), jnp.array([PADDING, UNKNOWN]))
-            return state, jnp.where(is_word[None, None], choices, -jnp.inf)
+            return state, logits(state[0], step)
 
         limits, steps = self._limits(context)
         return beam_search(

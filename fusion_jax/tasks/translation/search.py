@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
+_CHUNK = 32
+
 
 class Hypotheses(NamedTuple):
     """Each row's best sentence, with its end mark if it reached one, and then zeros."""
@@ -40,21 +42,23 @@ def beam_search(
 
     `state` is a tree of (batch, ...) arrays. `advance(state, tokens, step)` takes it with a beam
     axis after the batch's, and the (batch, beam) last tokens, which are `end` at first. It returns
-    the next state and (batch, beam, vocabulary) log-probabilities.
+    the next state and (batch, beam, vocabulary) logits.
 
     A finished sentence keeps its place in the beam, so a row's result depends on that row alone.
     """
     shape, rows = (len(limits), beam), jnp.arange(len(limits))[:, None]
 
     def extend(beams: _Beams) -> _Beams:
-        state, choices = advance(beams.state, beams.last, beams.step)
+        state, logits = advance(beams.state, beams.last, beams.step)
+        choices, words = _likeliest(logits, beam)
         # All that can follow a finished sentence is a zero, at no cost.
         resting = jnp.where(jnp.arange(choices.shape[-1]) == 0, 0, -jnp.inf)[None, None]
         totals = beams.log_probability[..., None] + jnp.where(
             beams.done[..., None], resting, choices
         )
         log_probability, best = jax.lax.top_k(totals.reshape(len(limits), -1), beam)
-        parent, token = jnp.divmod(best, choices.shape[-1])
+        parent, choice = jnp.divmod(best, choices.shape[-1])
+        token = jnp.where(beams.done[rows, parent], 0, words[rows, parent, choice])
         state, tokens, length, done = jax.tree.map(
             lambda x: x[rows, parent], (state, beams.tokens, beams.length, beams.done)
         )
@@ -76,3 +80,20 @@ def beam_search(
     beams = jax.lax.while_loop(lambda x: ~x.done.all() & (x.step < steps), extend, first)
     scores = beams.log_probability / jnp.maximum(beams.length, 1) ** length_penalty
     return Hypotheses(beams.tokens[rows[:, 0], scores.argmax(axis=1)], scores.max(axis=1))
+
+
+def _likeliest(logits: jax.Array, count: int) -> tuple[jax.Array, jax.Array]:
+    """The log-probabilities and numbers of the `count` likeliest words.
+
+    They lie in the `count` chunks with the highest peaks, and a maximum costs far less than a sort.
+    """
+    *rows, size = logits.shape
+    spare = [(0, 0)] * len(rows) + [(0, -size % _CHUNK)]
+    chunks = jnp.pad(logits, spare, constant_values=-jnp.inf).reshape(*rows, -1, _CHUNK)
+    peaks = chunks.max(axis=-1)
+    highest = jax.lax.top_k(peaks, min(count, peaks.shape[-1]))[1]
+    kept = jnp.take_along_axis(chunks, highest[..., None], axis=-2).reshape(*rows, -1)
+    best, place = jax.lax.top_k(kept, min(count, size))
+    words = jnp.take_along_axis(highest, place // _CHUNK, axis=-1) * _CHUNK + place % _CHUNK
+    peak = peaks.max(axis=-1, keepdims=True)
+    return best - peak - jnp.log(jnp.exp(logits - peak).sum(axis=-1, keepdims=True)), words
