@@ -43,8 +43,8 @@ class FusionConfig(Section):
     transfusion_weight: Weight = 0.1
     transfusion_moves_encoders: bool = False
     target: str | None = None
-    adversarial_weight: Weight = 0.1
-    generator_loss: Literal["minimax", "non_saturating"] = "minimax"
+    adversarial_weight: Weight = 0.01
+    generator_loss: Literal["minimax", "non_saturating"] = "non_saturating"
     conditional: bool = False
     discriminator_width: Size = 64
     discriminator_learning_rate: Positive = 1e-3

@@ -58,9 +58,12 @@ def discriminator_accuracy(discriminator: Discriminator, real: Samples, fake: Sa
 
 
 def generator_loss(
-    discriminator: Discriminator, fake: Samples, kind: GeneratorLoss = "minimax"
+    discriminator: Discriminator, fake: Samples, kind: GeneratorLoss = "non_saturating"
 ) -> Loss:
-    """E log(1 − D(fake)) as in Eq. 2, or −E log D(fake). No gradient reaches the discriminator."""
+    """−E log D(fake), or Eq. 2's E log(1 − D(fake)). No gradient reaches the discriminator.
+
+    Eq. 2's has no lower bound, so a generator that is ahead can gain by growing without limit.
+    """
     odds = _odds(jax.lax.stop_gradient(discriminator), fake)
     terms = {"minimax": -jax.nn.softplus(odds), "non_saturating": jax.nn.softplus(-odds)}
     return masked_loss(terms[kind], fake.mask)
@@ -95,7 +98,7 @@ def generator_step(
     generate: Callable[[Any], Samples],
     discriminator: Discriminator,
     *,
-    kind: GeneratorLoss = "minimax",
+    kind: GeneratorLoss = "non_saturating",
     axis_name: Hashable | None = None,
 ) -> tuple[Any, optax.OptState, jax.Array]:
     """One update of the `params` from which `generate` makes the fake samples."""
