@@ -145,7 +145,7 @@ def _finish(runs: Mapping[RunFolder, Config], supply: Supply, watcher: Watcher |
             folder.check_takes(own)
             _check_same_data(folder, dataset, fingerprint)
             if not folder.is_started:
-                hosts.by_leader(folder.start, own, material.fitted, origin)
+                folder.start(own, material.fitted, origin)
         left = [Itinerary(x, own, material) for x, own in runs.items() if not x.is_finished]
         if left:
             run_stages(left, watcher)

@@ -2,6 +2,7 @@
 
 Orbax commits a checkpoint by renaming it, so each is whole or absent. The best is written before
 the latest that refers to it, and old ones go last: a kill at any moment leaves a pair that agree.
+With several processes, all of them call each function here, and Orbax has the first one write.
 """
 
 import contextlib
@@ -16,20 +17,21 @@ import jax
 import numpy as np
 
 from fusion_jax.errors import UserError
+from fusion_jax.training import hosts
 
 
 def save(folder: Path, name: str, epoch: int, tree: Any, facts: dict[str, Any]) -> None:
     """Write arrays and JSON facts, unless they are there: a run repeats itself exactly."""
     if not (folder / f"{name}_{epoch}").exists():
         folder.mkdir(parents=True, exist_ok=True)
-        with _plain_path(folder) as plain, _alone():
+        with _plain_path(folder) as plain:
             _orbax().save(plain / f"{name}_{epoch}", jax.device_get(tree), custom_metadata=facts)
 
 
 def load(folder: Path, name: str, epoch: int) -> tuple[Any, dict[str, Any]]:
     path = folder / f"{name}_{epoch}"
     try:
-        with _plain_path(folder) as plain, _alone():
+        with _plain_path(folder) as plain:
             tree = _orbax().load(plain / path.name)
             facts = _orbax().metadata(plain / path.name).custom_metadata
     except Exception as error:
@@ -48,7 +50,10 @@ def epochs(folder: Path, name: str) -> list[int]:
 
 def keep_only(folder: Path, **kept: int) -> None:
     """Delete all other checkpoints, and any that a kill left half written."""
-    names = {f"{name}_{epoch}" for name, epoch in kept.items()}
+    hosts.by_leader(_delete_others, folder, {f"{name}_{epoch}" for name, epoch in kept.items()})
+
+
+def _delete_others(folder: Path, names: set[str]) -> None:
     # Half-deleted ones first, and a latest before the best that it refers to.
     for path in sorted(folder.glob("*"), key=lambda path: path.name, reverse=True):
         if path.name not in names and path.is_dir():
@@ -67,19 +72,12 @@ def _plain_path(folder: Path) -> Iterator[Path]:
     if "[" not in str(folder):
         yield folder
         return
+    if jax.process_count() > 1:
+        raise UserError(f"Several processes cannot save under {folder}: use a path with no [.")
     with tempfile.TemporaryDirectory() as scratch:
         link = Path(scratch) / "checkpoints"
         link.symlink_to(folder, target_is_directory=True)
         yield link
-
-
-def _alone() -> Any:
-    """Every process holds whole arrays, so Orbax need not wait for the others."""
-    context = _orbax().Context()
-    if jax.process_count() > 1:
-        context.multiprocessing.primary_host = jax.process_index()
-        context.multiprocessing.active_processes = {jax.process_index()}
-    return context
 
 
 def _as_array(leaf: Any) -> np.ndarray:

@@ -102,6 +102,13 @@ class RunFolder:
 
     def start(self, config: Config, fitted: Fitted, source: Trained | None) -> None:
         """`config.json` comes last: until it is there, the folder holds nothing to keep."""
+        hosts.by_leader(self._save_fitted, fitted)
+        checkpoints.keep_only(self.stage(SOURCE_STAGE))
+        if source:
+            self.save_model(SOURCE_STAGE, 0, source)
+        hosts.by_leader(write_json, self / "config.json", as_dict(config))
+
+    def _save_fitted(self, fitted: Fitted) -> None:
         arrays, states = {"seen_rows": fitted.seen_rows}, []
         for number, featuriser in enumerate(fitted.featurisers.values()):
             state = saving.to_state(featuriser)
@@ -118,10 +125,6 @@ class RunFolder:
         write_json(self / "run.json", facts)
         with replacing(self / "featurisers.npz") as temporary, temporary.open("wb") as file:
             np.savez(file, allow_pickle=False, **arrays)
-        checkpoints.keep_only(self.stage(SOURCE_STAGE))
-        if source:
-            self.save_model(SOURCE_STAGE, 0, source)
-        write_json(self / "config.json", as_dict(config))
 
     def config(self) -> Config:
         self._facts()

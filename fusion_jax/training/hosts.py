@@ -24,6 +24,8 @@ def join_hosts(coordinator: str, processes: int | None = None, process: int | No
         raise UserError(f"--coordinator is {coordinator!r}: give process 0's HOST:PORT.")
     if processes is not None and process is not None and not 0 <= process < processes:
         raise UserError(f"--process is {process} of {processes}: number the processes from 0.")
+    # Otherwise a collective can wait for the very thread that it holds, on a host with few cores.
+    jax.config.update("jax_cpu_enable_async_dispatch", False)
     try:
         jax.distributed.initialize(
             coordinator, processes, process, coordinator_bind_address=coordinator

@@ -87,7 +87,7 @@ class Stage:
         )
         self.course = sharding.replicate(course)
         self._best = start.variables
-        self._scorer = Scorer(start.model, material.examples, material.splits.valid)
+        self._scorer = Scorer(self._greedy, material.examples, material.splits.valid)
         # While ranks are being learned, an early epoch that scores well has not shrunk yet.
         default = "last" if self._train.rank_prior else start.model.task.headline[0]
         self._select = self._train.select or default
@@ -139,13 +139,13 @@ class Stage:
             self.progress, leaves = resumed
             state = jax.tree.unflatten(jax.tree.structure(state), leaves)
         self.state = sharding.replicate(state)
-        hosts.by_leader(self._rewind, self.progress if resumed else None)
+        kept = {"latest": self.progress.epoch, "best": self.progress.best_epoch} if resumed else {}
+        checkpoints.keep_only(self._folder.stage(self.name), **kept)
+        hosts.by_leader(self._rewind_logs, self.progress if resumed else None)
         if not resumed:
             self._judge(self._validate(self.state), {}, 0.0)
 
-    def _rewind(self, saved: Progress | None) -> None:
-        kept = {"latest": saved.epoch, "best": saved.best_epoch} if saved else {}
-        checkpoints.keep_only(self._folder.stage(self.name), **kept)
+    def _rewind_logs(self, saved: Progress | None) -> None:
         self._folder.rewind_history(self.name, saved.epoch if saved else None)
         if self._train.tensorboard and not self.progress.finished:
             first_epoch = saved.epoch + 1 if saved else 0
@@ -196,14 +196,12 @@ class Stage:
                 self._board.close()
 
     def _save(self) -> None:
-        hosts.by_leader(self._write, self.best, jax.tree.leaves(sharding.fetch(self.state)))
-        self._saved_at = time.monotonic()
-
-    def _write(self, best: Trained, state: list[np.ndarray]) -> None:
         folder, progress = self._folder.stage(self.name), self.progress
-        self._folder.save_model(self.name, progress.best_epoch, best)
+        self._folder.save_model(self.name, progress.best_epoch, self.best)
+        state = jax.tree.leaves(sharding.fetch(self.state))
         checkpoints.save(folder, "latest", progress.epoch, state, dataclasses.asdict(progress))
         checkpoints.keep_only(folder, latest=progress.epoch, best=progress.best_epoch)
+        self._saved_at = time.monotonic()
 
 
 @functools.partial(jax.jit, static_argnums=0)

@@ -30,6 +30,14 @@ FUNCTIONS = {
         lambda z: z @ MAP, *given, stop_latent_gradients=True
     )[0],
     "adversarial": adversarial,
+    "auto_fusion": lambda *given: fusion.auto_fusion(
+        lambda z: z @ MAP, lambda code: code @ MAP.T, *given
+    )[0],
+    "gated": lambda latents, present: fusion.gated_fusion(
+        {name: z.sum(axis=-1, keepdims=True) / 4 for name, z in latents.items()},
+        jnp.ones((*present["voice"].shape, 2)),
+        present,
+    ),
 }
 
 
@@ -111,3 +119,20 @@ def test_adversarial_fusion_passes_both_vectors_on_and_detaches_the_real_side():
     assert (real.vectors.tolist(), fake.vectors.tolist()) == ([[7, 8]], [[2, 4]])
     assert not jax.grad(lambda z: parts(target, z)[1].vectors.sum())(others).any()
     assert parts(target, others, conditional=True)[2].vectors.tolist() == [[2, 4, 1, 2]]
+
+
+def test_two_gates_are_the_papers_and_an_absent_modality_gives_way():
+    first, second, logits = RNG.normal(size=(3, 2, 4))
+    fused = fusion.gated_fusion({"a": first, "b": second}, logits, {"a": np.array([1, 0])})
+    gate = 1 / (1 + np.exp(-logits[0]))
+    expected = [gate * np.tanh(first[0]) + (1 - gate) * np.tanh(second[0]), np.tanh(second[1])]
+    np.testing.assert_allclose(fused, expected, atol=1e-6)
+
+
+def test_auto_fusion_restores_the_latents_that_are_present():
+    latents = {"a": jnp.array([[2.0], [2.0]]), "b": jnp.array([[3.0], [4.0]])}
+    code, loss = fusion.auto_fusion(
+        lambda z: z.sum(axis=1, keepdims=True), lambda x: x.repeat(2, 1), latents, {"a": [1, 0]}
+    )
+    assert code.tolist() == [[5], [4]]
+    assert (loss.total, loss.count) == (9 + 4 + 0, 3)

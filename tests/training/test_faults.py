@@ -29,8 +29,8 @@ def contents(folder):
 
 def assert_same_run(first, second):
     tiny.assert_same_params(first, second)
-    for name in ("history.jsonl", "test_predictions.csv"):
-        assert (first.workdir / name).read_bytes() == (second.workdir / name).read_bytes()
+    assert tiny.curves(first) == tiny.curves(second)
+    assert len({(x.workdir / "test_predictions.csv").read_bytes() for x in (first, second)}) == 1
 
 
 def kill_at(moment, patch):

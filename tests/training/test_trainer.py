@@ -5,6 +5,7 @@ import pytest
 import tiny
 from hypothesis import given
 from hypothesis import strategies as st
+from tensorboardX.proto.event_pb2 import Event
 
 import fusion_jax
 from fusion_jax.data import batching
@@ -163,3 +164,17 @@ def test_processes_get_their_own_shares_of_the_same_batches():
         for process in [(0, 1), (0, 2), (1, 2)]
     )
     assert np.array_equal(np.hstack([first, second]), whole)
+
+
+def test_tensorboard_gets_each_epochs_figures(tmp_path):
+    run = train(tmp_path, train__tensorboard=True)
+    (path,) = tmp_path.glob("tensorboard/final/events*")
+    found, left = [], path.read_bytes()
+    while left:
+        # A record is its length, a checksum, the event and another checksum.
+        size = int.from_bytes(left[:8], "little")
+        event, left = Event.FromString(left[12 : 12 + size]), left[16 + size :]
+        found += [
+            (event.step, x.simple_value) for x in event.summary.value if x.tag == "valid/loss"
+        ]
+    np.testing.assert_allclose(found, [(x["epoch"], x["valid"]["loss"]) for x in run.history])

@@ -1,0 +1,219 @@
+import csv
+import json
+import logging
+import shutil
+
+import numpy as np
+import pytest
+import tiny
+from sklearn import metrics
+
+import fusion_jax
+from fusion_jax import UserError, cli
+from fusion_jax.fusion import METHODS, Fusion
+from fusion_jax.training import cohort
+
+CONFIG = tiny.config(train__epochs=6)
+DATA = tiny.vectors(240)
+del DATA["split"]
+DATA |= {"group": np.arange(240) % 24, "fold": np.arange(240) % 2}
+# The labels need the voice. The face is noise.
+DATA["face"] = np.random.default_rng(1).normal(size=(240, 4)).astype(np.float32)
+ASKED = {"data": DATA, "methods": ["gated"], "seeds": 2}
+
+
+@pytest.fixture(scope="module")
+def comparison(tmp_path_factory):
+    return fusion_jax.compare(CONFIG, tmp_path_factory.mktemp("comparison"), **ASKED)
+
+
+def by_name(comparison):
+    return {row["name"]: row for row in comparison.results["candidates"]}
+
+
+def test_the_controls_are_added_and_every_fold_is_run(comparison):
+    rows = by_name(comparison)
+    assert rows.keys() == {"constant", "voice alone", "face alone", "concat", "gated"}
+    assert (comparison.results["test_rows"], comparison.results["test_groups"]) == (240, 24)
+    runs = [fusion_jax.load_run(comparison.folder / path) for path in rows["gated"]["members"]]
+    assert [(x.config.data.fold, x.config.seed) for x in runs] == [
+        (fold, seed) for fold in "01" for seed in (0, 1)
+    ]
+    assert rows["gated"]["weights"] == runs[0].results["weights"] > rows["concat"]["weights"]
+    assert rows["gated"]["seconds"] > 0
+    assert runs[3].evaluate(DATA) == runs[3].results["test"]
+
+
+def test_the_scores_are_those_of_the_members_prediction_files(comparison):
+    row = by_name(comparison)["gated"]
+    for seed in (0, 1):
+        lines = []
+        for path in row["members"][seed::2]:
+            with (comparison.folder / path / "test_predictions.csv").open() as file:
+                lines += csv.DictReader(file)
+        expected = metrics.accuracy_score(*([x[k] for x in lines] for k in ("label", "prediction")))
+        assert row["test"]["by_seed"][seed] == pytest.approx(100 * expected)
+    assert row["test"]["low"] < row["test"]["mean"] < row["test"]["high"]
+    assert by_name(comparison)["constant"]["test"]["mean"] < 45
+
+
+def test_a_modality_that_adds_nothing_is_not_found_to_help(comparison):
+    tests = [test for row in by_name(comparison).values() for test in row["tests"].values()]
+    assert [x["against"] for x in tests] == ["voice alone", "concat", "voice alone"]
+    assert "better" not in {x["verdict"] for x in tests}
+    assert min(x["p_adjusted"] for x in tests) == pytest.approx(
+        min(1, 3 * min(x["p"] for x in tests))
+    )
+    changes = by_name(comparison)["concat"]["robustness"]
+    assert changes["voice"]["shuffled"] < -25 < -8 < changes["face"]["shuffled"]
+    assert changes["voice"]["75% noise"] < changes["voice"]["25% noise"] < 0
+
+
+def test_a_label_that_needs_both_modalities_shows_that_fusion_helps(tmp_path):
+    voice, face = np.random.default_rng(0).normal(size=(2, 400, 1)).astype(np.float32)
+    data = {"voice": voice, "face": face, "label": (voice * face)[:, 0] > 0}
+    changes = {"fusion.direct": True, "train.epochs": 10}
+    found = fusion_jax.compare(CONFIG, tmp_path, data=data, changes=changes, methods=["low_rank"])
+    assert [x["verdict"] for x in by_name(found)["low_rank"]["tests"].values()] == ["better"] * 2
+    assert "Better than concat: low_rank." in found.summary()
+
+
+def test_a_member_equals_the_same_seed_trained_alone(comparison, tmp_path):
+    member = fusion_jax.load_run(comparison.folder / by_name(comparison)["gated"]["members"][3])
+    alone = fusion_jax.train(member.config, tmp_path, data=DATA)
+    tiny.assert_same_params(member, alone, atol=1e-4)
+    assert member.results["test"] == alone.results["test"]
+
+
+def test_a_moved_comparison_resumes_and_trains_only_what_is_missing(comparison, tmp_path, caplog):
+    folder = shutil.copytree(comparison.folder, tmp_path / "moved")
+    shutil.rmtree(folder / "members/dense/gated/fold_1")
+    kept = {path: path.stat().st_mtime_ns for path in folder.glob("members/**/results.json")}
+    with caplog.at_level(logging.INFO, "fusion_jax"):
+        again = fusion_jax.compare(CONFIG, folder, **ASKED)
+    assert kept == {path: path.stat().st_mtime_ns for path in kept}
+    for name, row in by_name(again).items():
+        assert (row["test"], row["tests"]) == tuple(
+            by_name(comparison)[name][x] for x in ("test", "tests")
+        )
+    assert caplog.text.count("Expect about") == 1
+    by_f1 = fusion_jax.compare(CONFIG, folder, metric="macro_f1", **ASKED)
+    assert by_name(by_f1)["gated"]["test"]["mean"] == by_name(again)["gated"]["scores"]["macro_f1"]
+
+
+def test_a_member_that_fails_is_listed_and_the_rest_go_on(comparison, tmp_path, monkeypatch):
+    class Choosy(Fusion):
+        def __call__(self, *_):
+            raise UserError("It needs text.")
+
+    monkeypatch.setitem(METHODS, "choosy", Choosy)
+    folder = shutil.copytree(comparison.folder, tmp_path / "copy")
+    found = fusion_jax.compare(CONFIG, folder, **ASKED | {"methods": ["choosy", "gated"]})
+    assert found.results["refused"] == [{"name": "choosy on dense", "reason": "It needs text."}]
+    assert by_name(found).keys() == by_name(comparison).keys()
+    assert "Refused: choosy on dense. It needs text." in (folder / "comparison.md").read_text()
+
+
+def test_a_search_chooses_on_validation_and_never_scores_the_test_rows(tmp_path):
+    space = {"train.learning_rate": [1e-6, 0.03]}
+    asked = ASKED | {"methods": ["concat"], "folds": [0], "seeds": 1}
+    found = fusion_jax.compare(CONFIG, tmp_path, search=space, **asked)
+    trials = list(tmp_path.glob("trials/*/*/*/*"))
+    assert len(trials) == 3 * 2
+    for trial in trials:
+        assert "test" not in json.loads((trial / "results.json").read_text())
+        assert not list(trial.glob("test_*"))
+    row = by_name(found)["concat"]
+    assert row["chosen"] == [{"train.learning_rate": 0.03}]
+    with pytest.raises(UserError, match="the search differs"):
+        fusion_jax.compare(CONFIG, tmp_path, **asked)
+
+
+@pytest.mark.parametrize(
+    ("label", "metric", "constant"),
+    [
+        (DATA["voice"][:, 0] + 0.5, "mae", lambda x, y: np.abs(y - np.median(x)).mean()),
+        (
+            (DATA["voice"][:, :2] > [-0.5, 2]) * 1,
+            "macro_f1",
+            lambda x, y: 100 * metrics.f1_score(y, np.tile([1, 0], (len(y), 1)), average="macro"),
+        ),
+    ],
+)
+def test_other_tasks_are_compared_with_their_own_constant(tmp_path, label, metric, constant):
+    split = np.resize(["train", "train", "valid", "test"], 240)
+    data = {"voice": DATA["voice"], "face": DATA["face"], "label": label, "split": split}
+    found = fusion_jax.compare(CONFIG, tmp_path, data=data, methods=["concat"], seeds=1)
+    rows = by_name(found)
+    assert found.results["metric"] == metric
+    expected = constant(label[split == "train"], label[split == "test"])
+    assert rows["constant"]["test"]["mean"] == pytest.approx(expected)
+    assert rows["concat"]["tests"]["single"]["against"] == "voice alone"
+
+
+def test_the_command_writes_each_table_and_names_stay_text(tmp_path, capsys):
+    name = "=1+<b>&_%"
+    np.savez(tmp_path / "data.npz", **{name if k == "face" else k: x for k, x in DATA.items()})
+    flags = tiny.flags(data__path=tmp_path / "data.npz", train__epochs=1)
+    more = ["--methods=concat", "--seeds=1", "--folds=1", f"--workdir={tmp_path}/out"]
+    cli.main(["compare", *flags, *more])
+    assert "| voice alone" in capsys.readouterr().out
+    text = {x: (tmp_path / f"out/comparison.{x}").read_text() for x in ("md", "csv", "tex")}
+    assert "=1+&lt;b&gt;&amp;_% alone" in text["md"]
+    assert f"\n'{name} alone," in text["csv"]
+    assert r"=1+\textless{}b\textgreater{}\&\_\% alone" in text["tex"]
+
+
+@pytest.mark.parametrize(
+    ("asked", "message"),
+    [
+        ({"methods": ["gatd"]}, "did you mean gated"),
+        ({"substrates": "dense,optical"}, "no 'optical' among the substrates"),
+        ({"folds": [7]}, "no '7' among the folds"),
+        ({"seeds": 0}, "seeds is 0"),
+        ({"metric": "bleu"}, "not compared by 'bleu'"),
+        ({"trials": 3}, "needs fields to search"),
+        ({"search": {"data.split_seed": [1, 2]}}, "cannot be searched"),
+        ({"search": {"train.epochs": "1,many"}}, "train.epochs is 'many'"),
+        ({"search": {"train.epochs": 3}}, "has no values"),
+        ({"changes": {"data.modalities": ["voice"]}}, "nothing to fuse"),
+    ],
+)
+def test_bad_requests_are_refused_before_anything_is_written(tmp_path, asked, message):
+    with pytest.raises(UserError, match=message):
+        fusion_jax.compare(CONFIG, tmp_path / "out", **ASKED | asked)
+    assert not (tmp_path / "out").exists()
+
+
+def test_other_work_in_the_folder_is_left_alone(comparison, tmp_path):
+    with pytest.raises(UserError, match=r"train\.epochs is 6 there, 3 here"):
+        fusion_jax.compare(tiny.config(), comparison.folder, **ASKED)
+    with pytest.raises(UserError, match="the data has changed"):
+        fusion_jax.compare(CONFIG, comparison.folder, data=tiny.vectors())
+    (tmp_path / "report.html").write_text("mine")
+    with pytest.raises(UserError, match="is no comparison"):
+        fusion_jax.compare(CONFIG, tmp_path, **ASKED)
+
+
+def test_seeds_with_sequences_stages_and_early_stops_train_together_as_alone(tmp_path, monkeypatch):
+    config = tiny.config(
+        data__modalities=["text", "voice"],
+        encoder__kind="auto",
+        fusion__method="adversarial",
+        train__epochs=8,
+        train__patience=1,
+        train__distil=0.5,
+        stages={"first": {"train.distil": 0, "train.epochs": 1}},
+    )
+    real, sizes = cohort.train_together, set()
+    monkeypatch.setattr(cohort, "train_together", lambda *x: sizes.add(len(x[2])) or real(*x))
+    folders = {seed: tmp_path / str(seed) for seed in (0, 1, 2)}
+    together = fusion_jax.train_seeds(config, folders, data=tiny.mixed())
+    assert sizes == {3}
+    assert len({len(run.history) for run in together}) > 1
+    for run in together:
+        alone = fusion_jax.train(
+            run.config, tmp_path / f"alone{run.config.seed}", data=tiny.mixed()
+        )
+        assert len(run.history) == len(alone.history)
+        tiny.assert_same_params(run, alone, atol=2e-3)

@@ -1,0 +1,84 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import stats
+
+from fusion_jax.studies.significance import Jackknife, deal_blocks, estimate, holm, jackknife
+
+
+def accuracies(hits, blocks):
+    """The jackknife of (rows, seeds) hits, from sums."""
+    sums = np.stack([np.bincount(blocks, x) for x in hits.T], axis=1)
+    sizes = np.bincount(blocks)[:, None]
+    return Jackknife(hits.mean(axis=0), (sums.sum(axis=0) - sums) / (sizes.sum() - sizes))
+
+
+def simulated_gains(groups, size, folds, seed_luck, group_luck, gain=0.0, pairs=600):
+    """Two methods, each with its own luck in every run, and its own taste for each group."""
+    rng, group = np.random.default_rng(0), np.repeat(np.arange(groups), size)
+    blocks, block_folds = deal_blocks(group, group % folds)
+
+    def method(ease):
+        taste = rng.normal(0, group_luck, groups)[group] + rng.normal(0, 0.3, len(group))
+        luck = rng.normal(0, seed_luck, (folds, 3))[group % folds]
+        margin = (ease + taste)[:, None] + luck + rng.normal(0, 0.4, luck.shape)
+        return accuracies((margin > 0) * 1.0, blocks)
+
+    for _ in range(pairs):
+        ease = rng.normal(0.6, 1, len(group)) + rng.normal(0, 0.4, groups)[group]
+        yield estimate(method(ease + gain).minus(method(ease)), block_folds)
+
+
+@pytest.mark.parametrize("luck", [(0, 0), (0.03, 0.1), (0.1, 0.2), (0.3, 0)])
+@pytest.mark.parametrize("design", [(24, 60, 5), (31, 22, 1), (243, 1, 1), (10, 50, 10)])
+def test_equal_methods_raise_about_one_false_alarm_in_twenty(design, luck):
+    alarms = np.mean([x.p < 0.05 for x in simulated_gains(*design, *luck)])
+    assert 0.025 <= alarms <= 0.085
+
+
+def test_a_real_gain_is_found():
+    found = list(simulated_gains(24, 60, 5, 0.03, 0.1, gain=0.2, pairs=100))
+    assert np.mean([x.p < 0.05 and x.low > 0 for x in found]) > 0.9
+
+
+@given(st.integers(0, 99), st.integers(2, 30), st.integers(1, 4))
+def test_identical_predictions_are_never_significant(seed, groups, seeds):
+    blocks, block_folds = deal_blocks(np.arange(90) % groups, np.zeros(90))
+    scores = accuracies(np.random.default_rng(seed).random((90, seeds)).round(), blocks)
+    assert estimate(scores.minus(scores), block_folds) == (0, 0, 0, 1)
+
+
+def test_with_one_seed_and_equal_groups_it_is_the_t_test_on_the_groups_means():
+    values = np.random.default_rng(0).normal(0.3, size=(12, 5))
+    blocks, block_folds = deal_blocks(np.repeat(np.arange(12), 5), np.zeros(60))
+    found = estimate(jackknife([lambda mask: values.ravel()[mask].mean()], blocks), block_folds)
+    expected = stats.ttest_1samp(values.mean(axis=1), 0)
+    assert found[1:] == pytest.approx((*expected.confidence_interval(), expected.pvalue))
+
+
+def test_where_only_the_seeds_differ_it_is_the_t_test_on_the_seeds():
+    by_seed = np.array([1.0, 1.5, 3.0])
+    found = estimate(Jackknife(by_seed, np.tile(by_seed, (20, 1))), np.zeros(20))
+    assert found.p == pytest.approx(stats.ttest_1samp(by_seed, 0).pvalue)
+
+
+def test_one_group_gives_no_interval():
+    blocks, block_folds = deal_blocks(np.zeros(9), np.zeros(9))
+    assert estimate(jackknife([np.sum], blocks), block_folds) == (9, None, None, None)
+
+
+@given(st.integers(1, 400), st.integers(1, 7), st.integers(0, 99))
+def test_blocks_keep_groups_whole_and_folds_apart(groups, folds, seed):
+    group = np.random.default_rng(seed).integers(groups, size=600)
+    blocks, block_folds = deal_blocks(group, group % folds)
+    assert len(set(zip(group, blocks, strict=True))) == len(set(group))
+    assert np.array_equal(block_folds[blocks], np.unique(group % folds, return_inverse=True)[1])
+    assert set(blocks) == set(range(len(block_folds)))
+    assert min(len(set(group)), 100) <= len(block_folds) < 100 + folds
+
+
+def test_holm():
+    assert holm([0.04, 0.01, 0.6, 0.03]) == pytest.approx([0.09, 0.04, 0.6, 0.09])
+    assert holm([0.9, 0.8]) == [1, 1]
+    assert holm([]) == []
