@@ -15,6 +15,8 @@ PLOTS = {
     "errors": "The score against each error source alone",
     "meshes": "The splitting of each MZI",
 }
+# These scroll on a phone, and the other tables wrap.
+_WIDE = ("layers", "devices")
 
 
 def render(results: Results, plots: Mapping[str, bytes]) -> str:
@@ -38,7 +40,7 @@ def render(results: Results, plots: Mapping[str, bytes]) -> str:
     accuracy = None
     if scores:
         remedies = [name for name in REMEDIES if name in scores]
-        others = ", ".join(f"{scores[name]['yield']:.0f}% {name}" for name in remedies[1:])
+        others = ", ".join(f"{scores[name]['yield']:.0f}% once {name}" for name in remedies[1:])
         figures.insert(0, ("yield", f"{scores['uncorrected']['yield']:.0f}%", others))
         margin = "1% above" if scores["metric"] == "mae" else "1 point below"
         remark = (
@@ -59,7 +61,10 @@ def render(results: Results, plots: Mapping[str, bytes]) -> str:
         ),
         section("Which errors hurt", picture("errors", broad=True)),
         section("The meshes", picture("meshes", broad=True)),
-        (section(sheet.title, sheet.table().html()) for sheet in sheets.values()),
+        (
+            section(x.title, x.table().html(style=None if name in _WIDE else "wraps"))
+            for name, x in sheets.items()
+        ),
     )
 
 
@@ -69,6 +74,6 @@ def _answer(results: Results) -> str:
     metric = scores["metric"]
     plain, corrected = (score(metric, scores[name]["mean"]) for name in REMEDIES[:2])
     return (
-        f"On {scores['chips']:,} {results['preset']} chips, {metric} goes from "
-        f"{score(metric, scores['ideal'])} to {plain}, or {corrected} with error correction."
+        f"On {scores['chips']:,} {results['preset']} chips, mean {metric} is {plain}, or "
+        f"{corrected} with error correction. An ideal chip has {score(metric, scores['ideal'])}."
     )

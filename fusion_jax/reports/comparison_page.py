@@ -91,7 +91,8 @@ def _scores(results: Results) -> Markup:
         name = tables.label(row, results)
         rows.append(charts.Interval(name, *ends, score(metric, test["mean"]), colour, seeds))
     title = f"Test {metric}" + ", where lower is better" * results["lower_is_better"]
-    remark = "Means with 95% intervals. The controls are grey, and the small marks are seeds."
+    remark = "Means with 95% intervals. The controls are grey."
+    remark += " The small marks are seeds." * (len(results["seeds"]) > 1)
     return charts.figure(title, charts.intervals(rows), remark=remark)
 
 

@@ -98,12 +98,14 @@ def section(space: LatentSpace) -> Markup:
     ]
     opening = f"The fused vectors of {len(space.views[0].cloud.points):,} validation rows, "
     opening += "on their first two principal components. The table measures the whole vectors."
+    if space.values is not None:
+        opening += " Colours follow the true label, or the first of several."
     if space.is_direct:
         opening += " Where fusion.direct makes them the outputs, the fusion's inputs stand in."
     return join(
         note(opening),
-        panels(figures),
         charts.legend(key for key, _ in groups),
+        panels(figures),
         Table(["", *(title for title, _, _ in columns.values())], rows).html(style="wraps"),
         note([tag("i", title), f" {meaning} "] for title, _, meaning in columns.values()),
         note(
@@ -132,7 +134,7 @@ def _games(views: Sequence[View]) -> Markup | None:
         "classifier on these rows: about 50% if the two are alike, and 100% if they lie apart."
     )
     heading = tag("h3", "Generated against real")
-    return join(heading, note(remark), panels(figures), charts.legend(series))
+    return join(heading, note(remark), charts.legend(series), panels(figures))
 
 
 def _figure(title: str, series: Sequence[Series], cloud: Cloud) -> Markup:

@@ -39,7 +39,7 @@ td { vertical-align: top }
 td, th span, .legend span, .name { unicode-bidi: plaintext }
 .figures { text-align: right }
 td.figures, td.names { white-space: nowrap }
-td.prose { min-width: 13rem; overflow-wrap: anywhere }
+td.prose { min-width: 22rem; overflow-wrap: anywhere }
 .wraps td:not(.figures) { min-width: 5rem; white-space: normal; overflow-wrap: anywhere }
 .matrix th, .matrix td { padding: .3rem .35rem; min-width: 1.9rem }
 .matrix .figures { text-align: center }
@@ -66,10 +66,14 @@ img { display: block; width: 100% }
   margin: 0; padding: .6rem 0; border-bottom: 1px solid #e6eaee }
 .sample dt { color: #57606a; font-size: .85rem; padding-top: .1rem }
 .sample dd { margin: 0; min-width: 0; unicode-bidi: plaintext }
+@media (max-width: 30rem) {
+  th, td { padding: .3rem .35rem; font-size: .82rem }
+}
 @media print {
   html { font-size: 12px }
   body { max-width: none; padding: 0; font-size: 1rem }
-  h2, h3 { break-after: avoid }
+  h2, h3, h2 + p, h3 + p { break-after: avoid }
+  .panels { grid-template-columns: repeat(3, 1fr) }
   figure, tr, .tiles, .sample { break-inside: avoid }
   .scrolls { overflow: visible; background: none }
   .broad img, td.prose { min-width: 0 }

@@ -55,6 +55,12 @@ def test_compare_writes_its_page_with_intervals_to_scale(comparison):
     assert run.config.fusion.method == "adversarial"
 
 
+def test_a_member_that_reads_one_modality_takes_the_whole_data(comparison, tmp_path):
+    folder = comparison.folder / "members/dense/only_face/seed_0"
+    page = pages.read(fusion_jax.write_report(folder, tmp_path / "face.html", data=DATA))
+    assert "After training" in pages.figures(pages.section(page, "The latent space"))
+
+
 def test_the_verdict_the_search_and_refusals_need_only_the_results(comparison, tmp_path):
     results = copy.deepcopy(comparison.results)
     results["refused"] = [{"name": "tensor on dense", "reason": "<too> large."}]
