@@ -1,5 +1,6 @@
 import importlib.util
 import os
+import re
 import subprocess
 
 import nbclient
@@ -12,10 +13,13 @@ NOTEBOOKS = {path.stem: path for path in sorted(tiny.ROOT.glob("notebooks/*.ipyn
 CLAIMS = {
     "compare_fusions": [
         "No clear difference from concat: low_rank; adversarial.",
-        "alone): concat; low_rank; adversarial.",
+        r"Better than the best single modality \(\w+ alone\): concat; low_rank; adversarial.",
         "Generated against real",
     ],
-    "mzi_to_yield": ["harsh chips, yield"],
+    "mzi_to_yield": [
+        r"uncorrected .{,50} yield [0-7]?\d%",
+        r" corrected .{,50} yield (100|[89]\d)%",
+    ],
     "translate_and_reload": [f"le chat {x} dort dans le parc" for x in ("noir", "blanc", "gris")],
 }
 
@@ -33,7 +37,7 @@ def test_a_notebook_runs_and_shows_pictures(name, tmp_path, monkeypatch):
     nbformat.write(notebook, tmp_path / "executed.ipynb")
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", ())]
     assert any("image/png" in output.get("data", ()) for output in outputs)
-    assert [claim for claim in CLAIMS[name] if claim not in str(outputs)] == []
+    assert [claim for claim in CLAIMS[name] if not re.search(claim, str(outputs))] == []
 
 
 @pytest.mark.parametrize("name", NOTEBOOKS)
