@@ -68,6 +68,8 @@ img { display: block; width: 100% }
 .sample dd { margin: 0; min-width: 0; unicode-bidi: plaintext }
 @media (max-width: 30rem) {
   th, td { padding: .3rem .35rem; font-size: .82rem }
+  .matrix th, .matrix td { padding: .3rem .15rem; min-width: 1.6rem }
+  .wraps td.names:first-child:nth-last-child(2) { min-width: 11rem }
 }
 @media print {
   html { font-size: 12px }
