@@ -103,7 +103,8 @@ def method(results: Results) -> str:
     if r["test_groups"] < 2:
         return text + "One group gives no interval and no test: raise data.test_share."
     text += "Brackets hold 95% intervals, and each p is adjusted for the number of tests."
-    return text + " With one seed, they leave out the luck of training." * (seeds == 1)
+    few = {1: " One seed leaves out the luck of training.", 2: " Two seeds make them very wide."}
+    return text + few.get(seeds, "")
 
 
 def verdicts(results: Results) -> list[str]:

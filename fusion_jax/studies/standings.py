@@ -13,7 +13,7 @@ from fusion_jax.runs import Run
 from fusion_jax.studies import robustness, significance
 from fusion_jax.studies.candidates import Candidate
 from fusion_jax.studies.significance import Jackknife
-from fusion_jax.tasks.metrics import merit
+from fusion_jax.tasks.metrics import merit, within_range
 from fusion_jax.training.material import Material
 
 Row = dict[str, Any]
@@ -94,7 +94,8 @@ class Standings:
     def _enter(self, row: Row, decisions: Sequence[np.ndarray]) -> Row:
         scorers = [self._task.scorer(x, self._targets, self._metric) for x in decisions]
         scores = significance.jackknife(scorers, self._blocks)
-        mean, low, high, _ = significance.estimate(scores, self._block_folds)
+        mean, *ends, _ = significance.estimate(scores, self._block_folds)
+        low, high = (x and within_range(self._metric, x) for x in ends)
         each = [self._task.score(x, self._targets) for x in decisions]
         row["test"] = {"mean": mean, "low": low, "high": high, "by_seed": scores.whole.tolist()}
         row["scores"] = _mean([{k: v for k, v in x.items() if isinstance(v, float)} for x in each])

@@ -12,6 +12,12 @@ def merit(metric: str, score: float) -> float:
     return -score if metric in LOWER_IS_BETTER else score
 
 
+def within_range(metric: str, score: float) -> float:
+    """The nearest value that the metric can take."""
+    ranges = {"pearson": (-1, 1)} | dict.fromkeys(LOWER_IS_BETTER, (0, np.inf))
+    return float(np.clip(score, *ranges.get(metric, (0, 100))))
+
+
 def class_metrics(truth: np.ndarray, predicted: np.ndarray, classes: int) -> dict[str, Any]:
     """Scores of class numbers. The confusion matrix has a row for each true class.
 
