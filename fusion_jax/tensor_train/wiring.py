@@ -3,7 +3,6 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy.optimize import linear_sum_assignment
 
 from fusion_jax.errors import UserError
 from fusion_jax.tensor_train.decomposition import (
@@ -106,6 +105,9 @@ def _fit(
 
 
 def _assign(matrix: np.ndarray, cores: list[np.ndarray]) -> np.ndarray:
+    # Imported late: every command would wait for it.
+    from scipy.optimize import linear_sum_assignment
+
     return linear_sum_assignment(_costs(matrix, host_matrix(cores)))[1]
 
 
