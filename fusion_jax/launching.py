@@ -19,10 +19,10 @@ from fusion_jax.errors import UserError, listing
 from fusion_jax.files import write_json
 from fusion_jax.runs import Run, finite_outputs, load_run, write_predictions
 from fusion_jax.training import hosts
-from fusion_jax.training.cohort import Watcher
+from fusion_jax.training.cohort import MOST_TOGETHER, Watcher
 from fusion_jax.training.folder import RunFolder
 from fusion_jax.training.material import Material, Supply
-from fusion_jax.training.stages import Itinerary, check_stages, run_stages
+from fusion_jax.training.stages import Itinerary, check_stages, run_stages, seeds_together
 
 logger = logging.getLogger(__name__)
 
@@ -111,8 +111,8 @@ def launch(
             _check_same_data(folder, *supply.dataset(config))
     for folder in runs.keys() - waiting.keys():
         logger.info("%s is finished already, and stays as it is.", folder.path)
-    if waiting:
-        _finish(waiting, supply, watcher)
+    for start in range(0, len(waiting), MOST_TOGETHER):
+        _finish(dict(list(waiting.items())[start : start + MOST_TOGETHER]), supply, watcher)
     return [load_run(folder.path) for folder in runs]
 
 
@@ -146,11 +146,13 @@ def _finish(runs: Mapping[RunFolder, Config], supply: Supply, watcher: Watcher |
             _check_same_data(folder, dataset, fingerprint)
             if not folder.is_started:
                 folder.start(own, material.fitted, origin)
-        left = [Itinerary(x, own, material) for x, own in runs.items() if not x.is_finished]
-        if left:
-            run_stages(left, watcher)
-        for run in left:
-            _score(run, material, dataset)
+        left = [folder for folder in runs if not folder.is_finished]
+        size = seeds_together(config, material) if len(left) > 1 else 1
+        for start in range(0, len(left), size):
+            cohort = [Itinerary(x, runs[x], material) for x in left[start : start + size]]
+            run_stages(cohort, watcher)
+            for run in cohort:
+                _score(run, material, dataset)
 
 
 def _has_data(config: Config) -> bool:

@@ -52,7 +52,7 @@ def main_table(results: Results) -> Table:
     header += ["Against concat", "p", "Against best single", "p"]
     rows = []
     for row in ordered(results):
-        cells = [label(row, results), f"{row['weights']:,}", f"{row['seconds']:.1f}"]
+        cells = [label(row, results), f"{row['weights']:,}", f"{row['seconds']:.{2 if row['seconds'] < 10 else 0}f}"]
         cells += [_number(row["valid"], digits), _interval(row["test"], digits)]
         for role in _CONTROLS:
             test = row["tests"].get(role)
@@ -101,7 +101,7 @@ def method(results: Results) -> str:
     text = f"Means over {seeds} seed{'s' * (seeds > 1)}, on the {r['test_rows']:,} test rows"
     text += f"{folds}{groups}. " + "Lower is better. " * r["lower_is_better"]
     if r["test_groups"] < 2:
-        return text + "One group gives no interval and no test: raise data.test_share."
+        return text + "One group gives no interval and no test: test on more groups, or on folds."
     text += "Brackets hold 95% intervals, and each p is adjusted for the number of tests."
     few = {1: " One seed leaves out the luck of training.", 2: " Two seeds make them very wide."}
     return text + few.get(seeds, "")

@@ -3,10 +3,11 @@
 import dataclasses
 import re
 import typing
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
 from fusion_jax.config.schema import SubstrateKind
+from fusion_jax.data.dataset import Kind
 from fusion_jax.errors import UserError, suggest
 from fusion_jax.fusion import METHODS
 from fusion_jax.noise import name_number
@@ -26,15 +27,15 @@ class Candidate:
 
 
 def list_candidates(
-    methods: Sequence[str], substrates: Sequence[str], modalities: Sequence[str]
+    methods: Sequence[str], substrates: Sequence[str], modalities: Mapping[str, Kind]
 ) -> list[Candidate]:
     """On each substrate: concatenation, each modality alone, and then the other methods."""
     candidates = []
     for substrate in substrates:
         rows: list[tuple[str, Any, str, dict[str, Any]]] = [(CONCAT, CONCAT, CONCAT, {})]
         rows += [
-            (f"{name} alone", "single", f"only_{_folder_name(name)}", {"data.modalities": [name]})
-            for name in modalities
+            (f"{name} alone", "single", f"only_{_folder_name(name)}", _alone(name, kind))
+            for name, kind in modalities.items()
         ]
         rows += [(x, "fusion", x, {"fusion.method": x}) for x in methods if x != CONCAT]
         common = {"fusion.method": CONCAT, "substrate.kind": substrate}
@@ -65,6 +66,10 @@ def checked_names(what: str, names: Sequence[Any] | None, known: Sequence[str]) 
 
 def member_folder(fold: str | None, last: str) -> str:
     return last if fold is None else f"fold_{_folder_name(fold)}/{last}"
+
+
+def _alone(name: str, kind: Kind) -> dict[str, Any]:
+    return {"data.modalities": [name], "data.media.tune_images": kind == "image"}
 
 
 def _folder_name(name: str) -> str:

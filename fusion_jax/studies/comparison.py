@@ -22,7 +22,7 @@ from fusion_jax.studies import candidates, robustness
 from fusion_jax.studies.candidates import Candidate, member_folder
 from fusion_jax.studies.forecast import Forecast
 from fusion_jax.studies.report import write_report
-from fusion_jax.studies.search import Trial, best_trial, plan_trials
+from fusion_jax.studies.search import FAULTS, Trial, best_trial, plan_trials, reason
 from fusion_jax.studies.standings import Standings
 from fusion_jax.tasks.metrics import LOWER_IS_BETTER
 from fusion_jax.training.material import Material, Supply
@@ -63,7 +63,7 @@ def compare(
 ) -> Comparison:
     """Train every candidate, test it against the controls, and write the tables and the report.
 
-    The same call resumes. A later one may add methods, substrates, seeds or folds.
+    The same call resumes. A later one may name more methods, substrates, seeds or folds.
 
     Args:
         config, workdir, data, changes: As for `train`.
@@ -80,6 +80,11 @@ def compare(
     if not 1 <= seeds <= MAX_SEEDS:
         raise UserError(f"seeds is {seeds}: give how many to run, from 1 to {MAX_SEEDS}.")
     config, supply = settle(config, data, {**(changes or {}), "train.score_test": True})
+    if config.train.init_from:
+        raise UserError(
+            "train.init_from would favour the method that it was trained with, and cannot serve "
+            "the controls: unset it. To train each model in several steps, use stages."
+        )
     methods = candidates.chosen_methods(methods)
     substrates = candidates.chosen_substrates(substrates, config.substrate.kind)
     planned = plan_trials(config, search or {}, trials)
@@ -87,7 +92,7 @@ def compare(
     names = _chosen_folds(folds, config, list_folds(dataset, asked=bool(folds)))
     first = supply.material(override(config, {"data.fold": names[0]}))
     metric = _checked_metric(metric, first)
-    if len(modalities := list(first.fitted.featurisers)) < 2:
+    if len(modalities := {name: x.kind for name, x in first.fitted.featurisers.items()}) < 2:
         raise UserError(
             f"There is nothing to fuse, as {dataset.source} gives only {listing(modalities)}: "
             "name two or more in data.modalities, or pick a variant that does."
@@ -133,11 +138,12 @@ class _Contest:
                 with forecast.candidate(epochs):
                     try:
                         score = self._enter(candidate, standings, forecast)["valid"]
-                        forecast.say(f"  {label}: validation {self.metric} {score:.4g}")
-                    except (UserError, MemoryError, jax.errors.JaxRuntimeError) as error:
-                        reason = str(error).partition("\n")[0] or "Out of memory."
-                        refused.append({"name": label, "reason": reason})
-                        forecast.say(f"  {label} is refused: {reason}", logging.WARNING)
+                    except FAULTS as error:
+                        standings.refuse(candidate)
+                        refused.append({"name": label, "reason": reason(error)})
+                        forecast.say(f"  {label} is refused: {reason(error)}", logging.WARNING)
+                        continue
+                forecast.say(f"  {label}: validation {self.metric} {score:.4g}{forecast.left()}")
         if len(refused) == len(field):
             raise UserError(f"No model could be trained: {refused[0]['reason']}")
         return {
@@ -152,8 +158,12 @@ class _Contest:
             "test_groups": standings.test_groups,
             "candidates": standings.rows(),
             "refused": refused,
-            "notes": list(dataset.notes),
+            "notes": [*dataset.notes, *self._notes(field)],
         }
+
+    def _notes(self, field: Sequence[Candidate]) -> list[str]:
+        is_headless = self.config.fusion.direct and any(x.name == "low_rank" for x in field)
+        return ["With fusion.direct, low_rank has no head, and the others do."] * is_headless
 
     def _enter(
         self, candidate: Candidate, standings: Standings, forecast: Forecast
@@ -177,14 +187,16 @@ class _Contest:
 
     def _stress(self, run: Run, config: Config) -> None:
         path = run.workdir / robustness.FILE_NAME
-        if not path.exists() or read_json(path)["split"] != "test":
+        # The robustness command may have written it for other rows.
+        rows = {"split": "test", "fingerprint": run.fitted.fingerprint}
+        if not (path.exists() and rows.items() <= read_json(path).items()):
             material = self.supply.material(config)
             # A fresh copy, so that the comparison does not hold every member's weights.
             trained = dataclasses.replace(run).trained
             found = robustness.stress(
                 trained, material.examples, material.splits.test, material.targets
             )
-            write_json(path, {"split": "test", **found})
+            write_json(path, rows | found)
 
     def _check_same_rows(self, *configs: Config) -> None:
         ids = [self.supply.dataset(x)[0].ids[self.supply.material(x).splits.test] for x in configs]

@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import statistics
 import time
 from collections.abc import Iterator
 
@@ -27,9 +28,13 @@ class Forecast:
             disable=None if logger.isEnabledFor(logging.INFO) else True,
         )
         self._total, self._done = epochs, 0
+        # What each model took, of those that had any training left.
+        self._spent: list[float] = []
+        self._trained = 0
 
     def epoch_done(self, runs: int) -> None:
         self._advance(runs)
+        self._trained += runs
         if self._is_said:
             return
         self._ticks.append(time.monotonic())
@@ -38,17 +43,24 @@ class Forecast:
             epoch, self._is_said = second - first, True
             compiling = (self._models - 1) * max(first - start - epoch, 0)
             rest = compiling + epoch / runs * (self._total - self._done)
-            self.say(f"Expect about {_in_words(rest)}, or less where training stops early.")
+            self.say(f"Expect about {_in_words(rest)}, going by the first epochs.")
 
     @contextlib.contextmanager
     def candidate(self, epochs: int) -> Iterator[None]:
         """Epochs that are skipped, by an early stop or a resumed run, count as done."""
-        end = self._done + epochs
+        end, trained, start = self._done + epochs, self._trained, time.monotonic()
         yield
+        self._spent += [time.monotonic() - start] * (self._trained > trained)
         self._advance(end - self._done)
         self._models -= 1
         if not self._is_said:
             self._ticks = [time.monotonic()]
+
+    def left(self) -> str:
+        """The forecast again, from the models that are done."""
+        if not (self._spent and self._models):
+            return ""
+        return f" (about {_in_words(statistics.fmean(self._spent) * self._models)} left)"
 
     @contextlib.contextmanager
     def quietly(self) -> Iterator[None]:

@@ -53,7 +53,7 @@ def study_robustness(
     run = load_run(workdir)
     labelled = Labelled.read(run, data, split)
     found = stress(run.trained, labelled.examples, labelled.rows, labelled.targets)
-    results = {"split": split, **found}
+    results = {"split": split, "fingerprint": labelled.dataset.fingerprint(), **found}
     write_json(run.workdir / FILE_NAME, results)
     return Robustness(results)
 

@@ -1,12 +1,15 @@
 """A search over config fields. Every method gets the same trials, and none sees a test score."""
 
 import json
+import logging
 import math
 import random
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
+
+import jax
 
 from fusion_jax.config import Config, override
 from fusion_jax.errors import UserError
@@ -15,10 +18,14 @@ from fusion_jax.tasks.metrics import merit
 from fusion_jax.training.cohort import Watcher
 from fusion_jax.training.material import Supply
 
+logger = logging.getLogger(__name__)
+
+# What ends one run, but not the others.
+FAULTS = (UserError, MemoryError, jax.errors.JaxRuntimeError)
 DEFAULT_TRIALS, MAX_TRIALS = 12, 1000
 # These decide what is compared, and on which rows.
 _NOT_SEARCHED = re.compile(
-    r"seed|name|fusion|data|fusion\.method|substrate(\.kind)?|task\.kind|train\.score_test"
+    r"seed|name|fusion|data|fusion\.method|substrate(\.kind)?|task\.kind|train\.(score_test|init_from)"
     r"|data\.(reader|path|modalities|fold|split_seed|valid_share|test_share|columns|kinds).*"
     r"|data\.corpus(\.(source|target|masked|only_with_image|test_split))?"
 )
@@ -61,11 +68,16 @@ def best_trial(
             blind = override(config, trial | {"train.score_test": False})
             (run,) = launch(blind, {config.seed: folder}, supply, watcher)
             merits[at] = merit(metric, run.results["valid"][metric])
-        except UserError as error:
-            fault = str(error)
+        except FAULTS as error:
+            fault = reason(error)
+            logger.warning("  The trial in %s failed, and counts as spent: %s", folder, fault)
     if not merits:
         raise UserError(f"Every trial failed. The last: {fault}")
     return trials[max(merits, key=merits.__getitem__)]
+
+
+def reason(fault: Exception) -> str:
+    return str(fault).partition("\n")[0] or "Out of memory."
 
 
 def _values(config: Config, name: str, given: Any) -> list[Any]:

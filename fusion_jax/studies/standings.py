@@ -1,6 +1,8 @@
 """From the runs of each candidate to its scores, intervals and paired tests."""
 
+import collections
 import functools
+import statistics
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -32,6 +34,7 @@ class Standings:
         self._blocks, self._block_folds = significance.deal_blocks(groups, fold_of_row)
         self.test_rows, self.test_groups = len(groups), len(np.unique(groups))
         self._entries: list[tuple[Row, Jackknife]] = []
+        self._refused: set[tuple[str, str]] = set()
         self._add_constant()
 
     def add(self, candidate: Candidate, runs: Runs, **facts: Any) -> Row:
@@ -40,18 +43,19 @@ class Standings:
             for of_seed in zip(*runs, strict=True)
         ]
         results = [run.results for fold in runs for run in fold]
-        seconds = [sum(stage["seconds"] for stage in x["stages"].values()) for x in results]
         row = {
             "name": candidate.name,
             "role": candidate.role,
             "substrate": candidate.substrate,
             "valid": float(np.mean([x["valid"][self._metric] for x in results])),
             "weights": round(np.mean([x["weights"] for x in results])),
-            # The median leaves out the run that waited for the compiler.
-            "seconds": float(np.median(seconds)),
+            "seconds": float(np.mean([_training_seconds(run) for fold in runs for run in fold])),
             "robustness": None if candidate.role == "single" else self._robustness(runs),
         }
         return self._enter(row | facts, decisions)
+
+    def refuse(self, candidate: Candidate) -> None:
+        self._refused.add((candidate.role, candidate.substrate))
 
     def rows(self) -> list[Row]:
         """With each one's paired tests, and their p-values adjusted for how many there are."""
@@ -74,7 +78,9 @@ class Standings:
         return [row for row, _ in self._entries]
 
     def _control(self, role: str, substrate: str) -> tuple[Row, Jackknife] | None:
-        """The best of that role on validation rows, so that the test rows choose nothing."""
+        """The best of that role on validation rows. If one was refused, the best is not known."""
+        if (role, substrate) in self._refused:
+            return None
         rivals = [
             x for x in self._entries if (x[0]["role"], x[0]["substrate"]) == (role, substrate)
         ]
@@ -107,6 +113,15 @@ class Standings:
         each = [read_json(run.workdir / robustness.FILE_NAME) for fold in runs for run in fold]
         changes = functools.partial(robustness.changes, metric=self._metric)
         return {name: _mean([changes(x)[name] for x in each]) for name in each[0]["modalities"]}
+
+
+def _training_seconds(run: Run) -> float:
+    """Each stage's epochs at the pace of its median one, which leaves out compiling."""
+    by_stage = collections.defaultdict(list)
+    for record in run.history:
+        if record["epoch"]:
+            by_stage[record["stage"]].append(record["train_seconds"])
+    return sum(len(epochs) * statistics.median_low(epochs) for epochs in by_stage.values())
 
 
 def _mean(records: Sequence[Mapping[str, float]]) -> dict[str, float]:

@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 import jax
 import tqdm
 
+from fusion_jax.models.model import Model
 from fusion_jax.training import hosts, sharding
 from fusion_jax.training.stage import Stage
 from fusion_jax.training.step import train_steps, train_together
@@ -15,10 +16,19 @@ from fusion_jax.training.step import train_steps, train_together
 logger = logging.getLogger(__name__)
 
 # Above this, one seed's products fill the cores, and more seeds would only take memory.
-_SMALL_MODEL, _MOST_TOGETHER = 500_000, 8
+_SMALL_MODEL, MOST_TOGETHER = 500_000, 8
+# Each takes up to a thousand of the 65,530 memory maps that Linux allows, with its scoring.
+_MOST_PROGRAMS = 40
+_compiled: set[tuple] = set()
 
 # Called after each epoch, with how many runs took part.
 Watcher = Callable[[int], object]
+
+
+def cohort_size(model: Model) -> int:
+    """How many of its seeds should train together."""
+    is_small = model.weights <= _SMALL_MODEL and not any(x.backbone for x in model.inputs)
+    return MOST_TOGETHER if is_small else 1
 
 
 def train_stages(stages: Sequence[Stage], watcher: Watcher | None = None) -> None:
@@ -28,10 +38,16 @@ def train_stages(stages: Sequence[Stage], watcher: Watcher | None = None) -> Non
         if not stage.progress.finished:
             alike[stage.model, stage.teacher, stage.progress.epoch].append(stage)
     for group in alike.values():
-        parameters = sum(leaf.size for leaf in jax.tree.leaves(group[0].state.params))
-        size = _MOST_TOGETHER if parameters <= _SMALL_MODEL else 1
-        for start in range(0, len(group), size):
-            _train_cohort(group[start : start + size], watcher)
+        _make_room({(group[0].model, len(group), x.steps) for x in group[0].buckets})
+        _train_cohort(group, watcher)
+
+
+def _make_room(programs: set[tuple]) -> None:
+    """JAX keeps all compiled code, and a process that runs out of memory maps for it crashes."""
+    if len(_compiled | programs) > _MOST_PROGRAMS:
+        jax.clear_caches()
+        _compiled.clear()
+    _compiled.update(programs)
 
 
 def _train_cohort(cohort: Sequence[Stage], watcher: Watcher | None) -> None:

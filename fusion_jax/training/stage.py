@@ -74,10 +74,10 @@ class Stage:
         self._greedy = start.model.with_beam(1)
         self.teacher = teacher.model if teacher else None
         rows, size = material.splits.train, self._train.batch_size
-        self._buckets: list[Bucket] = make_buckets(
+        self.buckets: list[Bucket] = make_buckets(
             material.examples, rows, size, self._train.length_buckets
         )
-        steps = self._train.epochs * sum(math.ceil(len(x.rows) / size) for x in self._buckets)
+        steps = self._train.epochs * sum(math.ceil(len(x.rows) / size) for x in self.buckets)
         course = Course(
             seed=np.int32(start.model.config.seed),
             steps=np.int32(steps),
@@ -103,7 +103,7 @@ class Stage:
     def dispatches(self, epoch: int) -> list[Dispatch]:
         return epoch_dispatches(
             self.material.examples,
-            self._buckets,
+            self.buckets,
             seed=self.model.config.seed,
             epoch=epoch,
             batch_size=self._train.batch_size,

@@ -17,7 +17,7 @@ from fusion_jax.models.model import Model
 from fusion_jax.models.network import has_fixed_vectors
 from fusion_jax.substrates.planning import layer_config
 from fusion_jax.training import tensorboard
-from fusion_jax.training.cohort import Watcher, train_stages
+from fusion_jax.training.cohort import Watcher, cohort_size, train_stages
 from fusion_jax.training.folder import SOURCE_STAGE, RunFolder
 from fusion_jax.training.material import Material
 from fusion_jax.training.stage import Stage, check_selection, saved_progress
@@ -125,6 +125,12 @@ class Itinerary:
         }
         self.latest = ranks.prune(trained) if trained.model.config.train.rank_prior else trained
         self._teacher = self._teacher or trained
+
+
+def seeds_together(config: Config, material: Material) -> int:
+    """It goes by the first stage, whose model is the least compressed."""
+    first = next(iter(stage_configs(config).values()))
+    return cohort_size(plan_model(first, material.fitted.inputs, material.fitted.task))
 
 
 def run_stages(runs: Sequence[Itinerary], watcher: Watcher | None = None) -> None:

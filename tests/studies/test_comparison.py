@@ -40,7 +40,11 @@ def test_the_controls_are_added_and_every_fold_is_run(comparison):
         (fold, seed) for fold in "01" for seed in (0, 1)
     ]
     assert rows["gated"]["weights"] == runs[0].results["weights"] > rows["concat"]["weights"]
-    assert rows["gated"]["seconds"] > 0
+    assert (
+        0
+        < rows["gated"]["seconds"]
+        <= 6 * max(x["train_seconds"] for run in runs for x in run.history[2:])
+    )
     assert runs[3].evaluate(DATA) == runs[3].results["test"]
 
 
@@ -114,6 +118,31 @@ def test_a_member_that_fails_is_listed_and_the_rest_go_on(comparison, tmp_path, 
     assert "Refused: choosy on dense. It needs text." in (folder / "comparison.md").read_text()
 
 
+def test_with_a_single_modality_refused_the_best_is_not_claimed(comparison, tmp_path):
+    folder = shutil.copytree(comparison.folder, tmp_path / "copy")
+    (folder / "members/dense/only_voice/fold_0/seed_0/results.json").write_text("{")
+    found = fusion_jax.compare(CONFIG, folder, **ASKED)
+    assert [x["name"] for x in found.results["refused"]] == ["voice alone on dense"]
+    assert list(by_name(found)["gated"]["tests"]) == ["concat"]
+
+
+def test_robustness_on_other_data_stays_out_of_the_table(comparison, tmp_path):
+    folder = shutil.copytree(comparison.folder, tmp_path / "copy")
+    other = DATA | {"voice": -DATA["voice"]}
+    fusion_jax.study_robustness(folder / "members/dense/gated/fold_0/seed_0", other)
+    again = fusion_jax.compare(CONFIG, folder, **ASKED)
+    assert by_name(again)["gated"]["robustness"] == by_name(comparison)["gated"]["robustness"]
+
+
+def test_compiled_code_is_freed_before_it_fills_the_process(tmp_path, monkeypatch):
+    freed = []
+    monkeypatch.setattr(cohort.jax, "clear_caches", lambda: freed.append(True))
+    monkeypatch.setattr(cohort, "_compiled", set(range(cohort._MOST_PROGRAMS)))
+    for name in "ab":
+        fusion_jax.train(CONFIG, tmp_path / name, data=DATA)
+    assert len(freed) == len(cohort._compiled) == 1
+
+
 def test_a_search_chooses_on_validation_and_never_scores_the_test_rows(tmp_path):
     space = {"train.learning_rate": [1e-6, 0.03]}
     asked = ASKED | {"methods": ["concat"], "folds": [0], "seeds": 1}
@@ -176,6 +205,7 @@ def test_the_command_writes_each_table_and_names_stay_text(tmp_path, capsys):
         ({"search": {"data.split_seed": [1, 2]}}, "cannot be searched"),
         ({"search": {"train.epochs": "1,many"}}, "train.epochs is 'many'"),
         ({"search": {"train.epochs": 3}}, "has no values"),
+        ({"changes": {"train.init_from": "runs/first"}}, "would favour"),
         ({"changes": {"data.modalities": ["voice"]}}, "nothing to fuse"),
     ],
 )
