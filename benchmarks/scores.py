@@ -68,7 +68,6 @@ def accuracy(run: Run) -> dict[str, float]:
 
 
 def photonic(lab: Lab) -> Iterator[Row]:
-    yield "dense", lab.runs("ravdess:low_rank", folds=5), accuracy
     yield "photonic", lab.runs("ravdess:low_rank", PHOTONIC, folds=5), accuracy
 
 
@@ -116,7 +115,6 @@ def mosi(lab: Lab) -> Iterator[Row]:
 
     given_wiring = {"substrate.layers.text/input.learn_wiring": False}
     yield "lmf", lab.runs("mosi:lmf", seeds=5), measure
-    yield "lmf, text alone", lab.runs("mosi:lmf", {"data.modalities": ["text"]}, 5), measure
     yield "tomfn", lab.runs("mosi:tomfn", seeds=5), measure
     yield "tomfn, given wiring", lab.runs("mosi:tomfn", given_wiring, 5), measure
 

@@ -1,6 +1,7 @@
 """Eight emotions from voice and face on RAVDESS, with held-out actors.
 
     fusion-jax train --config=ravdess:low_rank --config.data.path=RAVDESS --config.data.fold=0
+    fusion-jax compare --config=ravdess:low_rank --config.data.path=RAVDESS
 
 `data.path` is the folder of recordings (see docs/media.md), or an .npz of features. There is a
 variant for each fusion, and `learned_ranks`. A fold takes about 10 seconds on 2 cores, and
