@@ -52,7 +52,8 @@ def main_table(results: Results) -> Table:
     header += ["Against concat", "p", "Against best single", "p"]
     rows = []
     for row in ordered(results):
-        cells = [label(row, results), f"{row['weights']:,}", f"{row['seconds']:.{2 if row['seconds'] < 10 else 0}f}"]
+        seconds = _number(row["seconds"], 2 if row["seconds"] < 10 else 0)
+        cells = [label(row, results), f"{row['weights']:,}", seconds]
         cells += [_number(row["valid"], digits), _interval(row["test"], digits)]
         for role in _CONTROLS:
             test = row["tests"].get(role)
