@@ -15,8 +15,8 @@ from fusion_jax.training.step import train_steps, train_together
 
 logger = logging.getLogger(__name__)
 
-# Above this, one seed's products fill the cores, and more seeds would only take memory.
-_SMALL_MODEL, MOST_TOGETHER = 500_000, 8
+# With more weights than this, seeds train quicker one after another.
+_SMALL_MODEL, MOST_TOGETHER = 100_000, 8
 # Each takes up to a thousand of the 65,530 memory maps that Linux allows, with its scoring.
 _MOST_PROGRAMS = 40
 _compiled: set[tuple] = set()
