@@ -4,7 +4,7 @@
     fusion-jax compare --config=ravdess:low_rank --config.data.path=RAVDESS
 
 `data.path` is the folder of recordings (see docs/media.md), or an .npz of features. There is a
-variant for each fusion, and `learned_ranks`. A fold takes about 10 seconds on 2 cores, and
+variant for each fusion, and `learned_ranks`. A fold takes a few seconds on 2 cores, and
 docs/results.md has the scores over all five.
 """
 
