@@ -79,6 +79,16 @@ def write_csv(path: Path, header: Sequence[str], rows: Iterable[Iterable[Any]]) 
         writer.writerows(map(_as_text, row) for row in rows)
 
 
+def read_csv(path: Path) -> list[dict[str, str]]:
+    """What `write_csv` wrote, without the apostrophes that it added."""
+    with path.open(newline="", encoding="utf-8") as file:
+        return [{name: _as_given(x) for name, x in row.items()} for row in csv.DictReader(file)]
+
+
+def _as_given(cell: str) -> str:
+    return cell[1:] if cell.startswith("'") and cell[1:].startswith(_FORMULA_START) else cell
+
+
 def _as_text(cell: Any) -> Any:
     is_formula = isinstance(cell, str) and cell.startswith(_FORMULA_START)
     return f"'{cell}" if is_formula and not _HARMLESS.fullmatch(cell) else cell

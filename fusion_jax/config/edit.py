@@ -65,6 +65,12 @@ def differences(old: Config, new: Config) -> dict[str, tuple[Any, Any]]:
     return changed or {name: pair for name, pair in orders.items() if pair[0] != pair[1]}
 
 
+def describe_differences(saved: Config, given: Config) -> list[str]:
+    """Each field that differs, for a message about a folder that holds `saved`."""
+    changed = differences(saved, given).items()
+    return [f"{name} is {old} there, {new} here" for name, (old, new) in changed]
+
+
 def encoder_config(config: Config, modality: str) -> EncoderConfig:
     fields = dataclasses.asdict(config.encoder) | config.encoders.get(modality, {})
     return _checked(EncoderConfig, fields, prefix=("encoders", modality))

@@ -134,10 +134,7 @@ def _scores(results: Results) -> Sheet:
     scores = results.get("scores", {})
     columns = {"name": "Model", "mean": scores.get("metric"), "std": "Deviation over chips"}
     rows = [{"name": x, "mean": scores[x]} for x in ("trained", "ideal") if x in scores]
-    for name in (name for name in REMEDIES if name in scores):
-        # Chips that all score alike leave a deviation of rounding errors.
-        spread = scores[name]["std"] if len(set(scores[name]["each"])) > 1 else 0.0
-        rows.append(scores[name] | {"name": name, "std": spread})
+    rows += [scores[name] | {"name": name} for name in REMEDIES if name in scores]
     return _records("Scores", columns | {"yield": "Yield, %"}, rows)
 
 

@@ -128,6 +128,7 @@ def _scores(bench: Bench, spec: photonics.ChipSpec, chips: int, tune: bool) -> d
         passes = each <= 1.01 * ideal if metric == "mae" else each >= ideal - 1 - 1e-9
         scores[name] = {
             "mean": float(each.mean()),
+            # Chips that all score alike would leave a deviation of rounding errors.
             "std": round(float(each.std()), 9),
             "yield": float(100 * passes.mean()),
             "means": {key: float(values.mean()) for key, values in metrics.items()},

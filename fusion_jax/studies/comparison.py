@@ -10,7 +10,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from fusion_jax.config import Config, as_dict, differences, from_dict, override
+from fusion_jax.config import Config, as_dict, from_dict, override
+from fusion_jax.config.edit import describe_differences
 from fusion_jax.data import readers
 from fusion_jax.data.splits import list_folds
 from fusion_jax.errors import UserError, listing, suggest
@@ -241,8 +242,7 @@ def _check_takes(folder: Path, config: Config, plan: dict[str, Any]) -> None:
     saved = read_json(folder / "plan.json")
     if not isinstance(saved, dict) or "config" not in saved:
         raise UserError(f"{folder / 'plan.json'} is not a comparison's: use another --workdir.")
-    changed = differences(from_dict(saved["config"]), config)
-    faults = [f"{name} is {old} there, {new} here" for name, (old, new) in changed.items()]
+    faults = describe_differences(from_dict(saved["config"]), config)
     faults += ["the data has changed"] * (saved["fingerprint"] != plan["fingerprint"])
     faults += ["the search differs"] * any(saved[x] != plan[x] for x in ("trials", "chosen_by"))
     if faults:

@@ -1,6 +1,5 @@
 """What a run's page shows: first from its folder, and then from its data, if that is there."""
 
-import csv
 import logging
 
 import numpy as np
@@ -11,7 +10,7 @@ from fusion_jax.data.batching import Examples
 from fusion_jax.data.dataset import Dataset
 from fusion_jax.data.featurisers import prepare_inputs
 from fusion_jax.errors import UserError
-from fusion_jax.files import read_json
+from fusion_jax.files import read_csv, read_json
 from fusion_jax.reports.answers import Sample
 from fusion_jax.reports.run_page import RunFacts
 from fusion_jax.runs import Run, finite_outputs
@@ -106,15 +105,7 @@ def _add_from_data(facts: RunFacts, run: Run, dataset: Dataset) -> None:
 
 def _saved_predictions(run: Run) -> list[dict[str, str]]:
     path = run.folder / "test_predictions.csv"
-    if not (run.folder.is_finished and path.exists()):
-        return []
-    with path.open(newline="", encoding="utf-8") as file:
-        return [{k: _as_written(x) for k, x in row.items()} for row in csv.DictReader(file)]
-
-
-def _as_written(cell: str) -> str:
-    """Without the apostrophe that keeps a spreadsheet from running it."""
-    return cell[1:] if cell.startswith(("'=", "'+", "'-", "'@", "'\t", "'\r")) else cell
+    return read_csv(path) if run.folder.is_finished and path.exists() else []
 
 
 def _readable(task: Translation, lines: list[str], language: str) -> list[str]:

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 import pydantic
 
-from fusion_jax.config import Config, as_dict, differences, from_dict
+from fusion_jax.config import Config, as_dict, from_dict
+from fusion_jax.config.edit import describe_differences
 from fusion_jax.data import saving
 from fusion_jax.data.featurisers import Featuriser
 from fusion_jax.data.readers.npz import read_npz
@@ -93,8 +94,7 @@ class RunFolder:
                 raise UserError(
                     f"{self.path} holds {listing(found)} but is not a run: use another --workdir."
                 )
-        elif changed := differences(self.config(), config):
-            fields = (f"{name} is {old} there, {new} here" for name, (old, new) in changed.items())
+        elif fields := describe_differences(self.config(), config):
             raise UserError(
                 f"{self.path} holds a run with another config ({listing(fields, most=20)}): "
                 "use another --workdir, or the same config to resume."

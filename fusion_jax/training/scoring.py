@@ -64,13 +64,13 @@ class Scorer:
         order = by_number[np.searchsorted(joined[by_number], self._rows)]
         # Sentences from batches of different shapes differ in their padding.
         widest = max(part.shape[-1] for part in parts)
-        return np.concatenate([widen(part, widest) for part in parts], axis=-2)[..., order, :]
+        return np.concatenate([_widen(part, widest) for part in parts], axis=-2)[..., order, :]
 
     def ideal_outputs(self, model: Model, variables: Variables) -> np.ndarray:
         return self.outputs(functools.partial(_forward, model, sharding.replicate(variables)))
 
 
-def widen(outputs: np.ndarray, width: int) -> np.ndarray:
+def _widen(outputs: np.ndarray, width: int) -> np.ndarray:
     """With zeros, which in a sentence are padding."""
     spare = width - outputs.shape[-1]
     return np.pad(outputs, [(0, 0)] * (outputs.ndim - 1) + [(0, spare)]) if spare else outputs
