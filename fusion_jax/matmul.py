@@ -1,48 +1,78 @@
 """A linear layer's three products, in float32 or bfloat16, laid out as the CPU's kernels want."""
 
 import functools
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
+from jax.experimental.layout import Layout, with_layout_constraint
 
 Precision = Literal["float32", "bfloat16"]
 
 
+class Factor(NamedTuple):
+    """A matrix rounded and transposed ahead of a loop, which would do both in every step."""
+
+    rounded: jax.Array
+    transposed: jax.Array
+
+
+def as_factor(matrix: jax.Array, precision: Precision) -> Factor:
+    matrix = jax.lax.stop_gradient(matrix)
+    return Factor(matrix.astype(precision), transposed(matrix).astype(precision))
+
+
 @functools.partial(jax.custom_vjp, nondiff_argnums=(2,))
-def apply_matrix(x: jax.Array, matrix: jax.Array, precision: Precision) -> jax.Array:
+def apply_matrix(
+    x: jax.Array, matrix: jax.Array, precision: Precision, factor: Factor | None = None
+) -> jax.Array:
     """x Wᵀ for (..., in) and (out, in). Only the factors are rounded: sums stay in float32."""
-    return _forward(x, matrix, precision)[0]
+    return _forward(x, matrix, precision, factor)[0]
 
 
 def _forward(
-    x: jax.Array, matrix: jax.Array, precision: Precision
+    x: jax.Array, matrix: jax.Array, precision: Precision, factor: Factor | None
 ) -> tuple[jax.Array, tuple[jax.Array, jax.Array]]:
-    rows, matrix = x.reshape(-1, x.shape[-1]), matrix.astype(precision)
-    y = _dot(rows.astype(precision), matrix, contracted=1)
+    rows, matrix = x.reshape(-1, x.shape[-1]), factor.rounded if factor else matrix.astype(precision)
+    if factor:
+        y = dot(rows, factor.transposed, precision)
+    else:
+        y = dot(rows, matrix, precision, contracted=1)
     return y.reshape(*x.shape[:-1], len(matrix)), (rows, matrix)
 
 
 def _backward(
     precision: Precision, factors: tuple[jax.Array, jax.Array], gradient: jax.Array
-) -> tuple[jax.Array, jax.Array]:
+) -> tuple[jax.Array, jax.Array, None]:
     rows, matrix = factors
     flat = gradient.reshape(-1, len(matrix))
-    to_x = _dot(flat.astype(precision), matrix).reshape(*gradient.shape[:-1], matrix.shape[1])
-    if rows.shape[1] < flat.shape[1]:
-        to_matrix = _dot(_transposed(rows).astype(precision), flat.astype(precision))
-        return to_x, jax.lax.optimization_barrier(to_matrix).T
-    return to_x, _dot(_transposed(flat).astype(precision), rows.astype(precision))
-
-
-def _transposed(x: jax.Array) -> jax.Array:
-    # A real copy. XLA widens a product with a transposed view to float32.
-    return jax.lax.optimization_barrier(x.T.ravel()).reshape(x.shape[::-1])
-
-
-def _dot(left: jax.Array, right: jax.Array, contracted: int = 0) -> jax.Array:
-    axes = ((1,), (contracted,)), ((), ())
-    return jax.lax.dot_general(left, right, axes, preferred_element_type=jnp.float32)
+    to_x = dot(flat, matrix, precision).reshape(*gradient.shape[:-1], matrix.shape[1])
+    return to_x, outer_sum(flat, rows, precision), None
 
 
 apply_matrix.defvjp(_forward, _backward)
+
+
+def dot(left: jax.Array, right: jax.Array, precision: Precision, contracted: int = 0) -> jax.Array:
+    axes = ((1,), (contracted,)), ((), ())
+    factors = left.astype(precision), right.astype(precision)
+    return jax.lax.dot_general(*factors, axes, preferred_element_type=jnp.float32)
+
+
+def outer_sum(left: jax.Array, right: jax.Array, precision: Precision) -> jax.Array:
+    """leftᵀ right, by way of transposing the narrower of the two."""
+    if right.shape[1] < left.shape[1]:
+        return transposed(dot(transposed(right), left, precision))
+    return dot(transposed(left), right, precision)
+
+
+def transposed(x: jax.Array) -> jax.Array:
+    """A real copy. XLA would fuse a view into slow loops, or widen its product to float32."""
+    if jax.default_backend() != "cpu":
+        return x.T
+    # A change of layout is the one transposition that the CPU does in blocks.
+    return _pinned(_pinned(_pinned(x, (0, 1)), (1, 0)).T, (0, 1))
+
+
+def _pinned(x: jax.Array, major_to_minor: tuple[int, int]) -> jax.Array:
+    return jax.lax.optimization_barrier(with_layout_constraint(x, Layout(major_to_minor)))

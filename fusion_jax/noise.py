@@ -19,36 +19,44 @@ class Noise:
     """Each name draws its own noise. With no key, as when scoring, nothing changes."""
 
     key: jax.Array | None = None
+    # For arrays whose rows were picked from a larger one: the number that each row had there.
+    rows: jax.Array | None = None
+
+    def for_rows(self, rows: jax.Array) -> "Noise":
+        return dataclasses.replace(self, rows=rows)
 
     def dropout(self, name: str, x: jax.Array, rate: float) -> jax.Array:
         if self.key is None or rate == 0:
             return x
         # XLA computes a division once, but would repeat a selection, hash and all, for each use.
-        return x / jnp.where(_uniform(self.key, name, x.shape) < rate, jnp.inf, 1 - rate)
+        return x / jnp.where(self._uniform(name, x.shape) < rate, jnp.inf, 1 - rate)
 
     def replace(self, name: str, x: jax.Array, rate: float, value: int) -> jax.Array:
         if self.key is None or rate == 0:
             return x
-        return jnp.where(_uniform(self.key, name, x.shape) < rate, value, x)
+        return jnp.where(self._uniform(name, x.shape) < rate, value, x)
 
     def jitter(self, name: str, x: jax.Array, deviation: float) -> jax.Array:
         if self.key is None or deviation == 0:
             return x
-        normal = math.sqrt(2) * jax.lax.erf_inv(2 * _uniform(self.key, name, x.shape) - 1)
+        normal = math.sqrt(2) * jax.lax.erf_inv(2 * self._uniform(name, x.shape) - 1)
         return x + deviation * normal
+
+    def _uniform(self, name: str, shape: tuple[int, ...]) -> jax.Array:
+        """Strictly between 0 and 1."""
+        assert self.key is not None
+        words = jax.random.key_data(self.key)
+        position = jax.lax.iota(jnp.uint32, math.prod(shape)).reshape(shape)
+        if self.rows is not None:
+            entry = jax.lax.broadcasted_iota(jnp.uint32, shape, len(shape) - 1)
+            position = self.rows[..., None].astype(jnp.uint32) * shape[-1] + entry
+        bits = _mix(_mix(position + words[0]) ^ _mix(words[-1] ^ name_number(name)))
+        return ((bits >> 9).astype(jnp.float32) + 0.5) / 2**23
 
 
 def name_number(name: str) -> np.uint32:
     """A number for a name that is the same in every process."""
     return np.uint32(zlib.crc32(name.encode()))
-
-
-def _uniform(key: jax.Array, name: str, shape: tuple[int, ...]) -> jax.Array:
-    """Strictly between 0 and 1."""
-    words = jax.random.key_data(key)
-    position = jax.lax.iota(jnp.uint32, math.prod(shape)).reshape(shape)
-    bits = _mix(_mix(position + words[0]) ^ _mix(words[-1] ^ name_number(name)))
-    return ((bits >> 9).astype(jnp.float32) + 0.5) / 2**23
 
 
 def _mix(bits: jax.Array) -> jax.Array:

@@ -7,11 +7,13 @@ import jax
 import jax.numpy as jnp
 
 from fusion_jax.config import EncoderConfig, FusionConfig
+from fusion_jax.data.batching import Padded
 from fusion_jax.errors import UserError
 from fusion_jax.fusion.base import Fused
 from fusion_jax.fusion.transfusion import transfusion_layer
 from fusion_jax.models import sequences
 from fusion_jax.models.embeddings import embed, init_embedding
+from fusion_jax.models.layouts import Layout, lay_out
 from fusion_jax.models.recurrence import lstm
 from fusion_jax.noise import Noise
 from fusion_jax.substrates import Substrate
@@ -32,10 +34,11 @@ class Encoder(nn.Module):
 
     @nn.compact
     def __call__(
-        self, x: jax.Array, length: jax.Array, substrate: Substrate, noise: Noise
+        self, column: Padded, substrate: Substrate, noise: Noise
     ) -> tuple[Fused, Memory | None]:
         """The latent with any losses, and a sequence's steps, for a decoder to attend to."""
         config, name = self.config, self.modality
+        x, length = jnp.asarray(column.values), jnp.asarray(column.length)
         if self.embedding:
             x = embed(self.param("embedding", init_embedding, self.embedding), x)
         x = noise.dropout(f"{name}/input", x, config.input_dropout)
@@ -47,21 +50,24 @@ class Encoder(nn.Module):
                 )
             return Fused(self._mlp(jnp.where(length[:, None] > 0, x, 0), substrate, noise)), None
         mask = sequences.step_mask(length, x.shape[1])
-        x = sequences.zero_padding(x, mask)
+        x, layout = sequences.zero_padding(x, mask), lay_out(mask, column.room)
         if config.projection:
-            x = substrate.linear(f"{name}/projection", x, config.projection)
-            x = sequences.zero_padding(x, mask)
+            x = layout.unpack(
+                substrate.linear(f"{name}/projection", layout.pack(x), config.projection)
+            )
         if config.kind == "mlp":
             latent = self._mlp(sequences.mean_pool(x, mask), substrate, noise)
-            return Fused(latent), Memory(x, x, mask)
-        read = self._attention if config.kind == "attention" else self._recurrent
-        directions = read(x, mask, substrate, noise)
+            return Fused(latent), Memory(x, x, layout)
+        if config.kind == "attention":
+            directions = self._attention(x, mask, substrate, noise)
+        else:
+            directions = self._recurrent(x, layout, substrate, noise)
         pooled = self._merge(self._pool(directions, mask, substrate), mask, substrate)
         if config.latent:
             dropped = noise.dropout(f"{name}/pooled", pooled.vector, config.dropout)
             latent = substrate.linear(f"{name}/latent", dropped, config.latent)
             pooled = dataclasses.replace(pooled, vector=latent)
-        return pooled, Memory(x, jnp.concatenate(directions, axis=-1), mask)
+        return pooled, Memory(x, jnp.concatenate(directions, axis=-1), layout)
 
     def _mlp(self, x: jax.Array, substrate: Substrate, noise: Noise) -> jax.Array:
         config = self.config
@@ -72,16 +78,16 @@ class Encoder(nn.Module):
         return substrate.linear(f"{self.modality}/latent", x, config.latent or config.width)
 
     def _recurrent(
-        self, x: jax.Array, mask: jax.Array, substrate: Substrate, noise: Noise
+        self, x: jax.Array, layout: Layout, substrate: Substrate, noise: Noise
     ) -> list[jax.Array]:
         config = self.config
         directions = ("forward",) if config.kind == "lstm" else ("forward", "backward")
-        states = [x]
+        states, noise = [layout.pack(x)], noise.for_rows(layout.positions)
         for k in range(config.depth):
             x = jnp.concatenate(states, axis=-1)
             x = noise.dropout(f"{self.modality}/lstm_{k}", x, config.dropout if k else 0)
-            states = [self._lstm(f"{way}_{k}", x, mask, substrate) for way in directions]
-        return states
+            states = [self._lstm(f"{way}_{k}", x, layout, substrate) for way in directions]
+        return [layout.unpack(x) for x in states]
 
     def _merge(self, pooled: list[jax.Array], mask: jax.Array, substrate: Substrate) -> Fused:
         config = self.config
@@ -93,11 +99,11 @@ class Encoder(nn.Module):
         name = f"{self.modality}/transfusion"
         return transfusion_layer(name, latents, present, config.width, self.fusion, substrate)
 
-    def _lstm(self, part: str, x: jax.Array, mask: jax.Array, substrate: Substrate) -> jax.Array:
+    def _lstm(self, part: str, x: jax.Array, layout: Layout, substrate: Substrate) -> jax.Array:
         gates, name = 4 * self.config.width, f"{self.modality}/{part}"
         states = lstm(
             substrate.linear(f"{name}_input", x, gates),
-            mask,
+            layout,
             lambda h, step: substrate.linear(f"{name}_state", h, gates, bias=None, step=step),
             reverse=part.startswith("backward"),
         )

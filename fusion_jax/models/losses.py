@@ -106,7 +106,7 @@ def _augment(model: Model, inputs: Mapping[str, Padded], noise: Noise) -> dict[s
             values = noise.replace(f"{name}/words", values, config.word_dropout, UNKNOWN)
         elif not modality.backbone:
             values = noise.jitter(f"{name}/jitter", values, config.input_noise)
-        changed[name] = Padded(values, lengths[name])
+        changed[name] = Padded(values, lengths[name], inputs[name].room)
     return changed
 
 

@@ -79,7 +79,7 @@ class Model:
     ) -> Fused:
         """The task's outputs and the fusion's losses. `key` draws the `chip`'s detector noise.
 
-        A translation model gives the logits of `target`'s tokens, or with none, its best sentence.
+        A translation model gives the `Logits` of `target`'s tokens, or with none, its best sentence.
         """
         # Only training has noise. Scoring is always in float32.
         precision = self.config.train.precision if noise else "float32"
@@ -107,7 +107,7 @@ class Model:
         noise: Noise,
     ) -> tuple[Fused, Representation]:
         looked_up = {
-            name: Padded(jnp.asarray(vectors)[inputs[name].values], inputs[name].length)
+            name: dataclasses.replace(inputs[name], values=jnp.asarray(vectors)[inputs[name].values])
             for name, vectors in variables.fixed.items()
         }
         for x in self.inputs:

@@ -73,9 +73,8 @@ class Network(nn.Module):
         """Only a head that writes sequences reads `target`: it is fed the true tokens."""
         config, latents, memories, present = self.config, {}, {}, {}
         for x in self.inputs:
-            values, length = map(jnp.asarray, inputs[x.name])
-            latents[x.name], memories[x.name] = self._encoder(x)(values, length, substrate, noise)
-            present[x.name] = length > 0
+            latents[x.name], memories[x.name] = self._encoder(x)(inputs[x.name], substrate, noise)
+            present[x.name] = jnp.asarray(inputs[x.name].length) > 0
         text = next((x.name for x in self.inputs if x.kind == "text"), None)
         fusion = dataclasses.replace(config.fusion, target=config.fusion.target or text)
         fused = fusion_method(config)(fusion, self.task.outputs, name="fusion")(

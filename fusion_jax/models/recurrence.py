@@ -1,4 +1,4 @@
-"""The LSTM over (batch, steps, width) sequences. `mask` marks the real steps, which lead."""
+"""The LSTM, over a batch of sequences in any layout."""
 
 import functools
 from collections.abc import Callable
@@ -7,44 +7,47 @@ from typing import Any
 import chex
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.tree_util import Partial
 
+from fusion_jax.models.layouts import Layout
 from fusion_jax.models.sequences import zero_padding
 
 LstmState = tuple[jax.Array, jax.Array]
 
+# A sigmoid is (1 + tanh(x / 2)) / 2, so one pass of XLA's quick tanh opens all four gates.
+_SLOPES = (0.5, 0.5, 1.0, 0.5)
+# The forget gate's 1 starts the cell remembering.
+_OFFSETS = (0.0, 1.0, 0.0, 0.0)
+
 
 def lstm_cell(gates: jax.Array, cell: jax.Array) -> LstmState:
     """The next hidden state and cell, from the input, forget, cell and output gates."""
-    enter, forget, candidate, leave = jnp.split(gates, 4, axis=-1)
-    # The 1 starts the cell remembering.
-    cell = _sigmoid(forget + 1) * cell + _sigmoid(enter) * jnp.tanh(candidate)
-    return _sigmoid(leave) * jnp.tanh(cell), cell
+    return _update(_squash(gates), cell)
 
 
 def lstm(
     gate_inputs: jax.Array,
-    mask: jax.Array,
+    layout: Layout,
     recurrent: Callable[[jax.Array, jax.Array], jax.Array],
     *,
     reverse: bool = False,
     first: jax.Array | None = None,
 ) -> jax.Array:
-    """The hidden state after each step, and zero on padding.
+    """The hidden state after each step, and zero on padding, packed as `gate_inputs` is.
 
     `gate_inputs` is the input's share of the gates, computed for all steps at once, and
     `recurrent(hidden, step)` gives the state's share, for one step or for a leading axis of steps.
     A forward pass may start from `first`.
     """
-    chex.assert_shape(mask, gate_inputs.shape[:2])
     chex.assert_is_divisible(gate_inputs.shape[-1], 4)
+    width = gate_inputs.shape[-1] // 4
     if first is None:
-        first = jnp.zeros((len(mask), gate_inputs.shape[-1] // 4), gate_inputs.dtype)
-    steps = jnp.arange(mask.shape[1])
+        first = jnp.zeros((len(layout.mask), width), gate_inputs.dtype)
+    states = jnp.zeros((*gate_inputs.shape[:-1], width), first.dtype)
     one_step = _opened(recurrent, first, jnp.int32(0))
-    all_steps = _opened(recurrent, jnp.zeros((len(steps), *first.shape), first.dtype), steps)
-    by_step = gate_inputs.swapaxes(0, 1), jnp.asarray(mask).T
-    return _scan(reverse, one_step, all_steps, first, *by_step).swapaxes(0, 1)
+    all_steps = _opened(recurrent, states, _step_numbers(layout))
+    return _scan(reverse, one_step, all_steps, layout, first, gate_inputs)
 
 
 def _opened(function: Callable, *examples: jax.Array) -> Partial:
@@ -67,49 +70,82 @@ def _forward(
     reverse: bool,
     one_step: Partial,
     all_steps: Partial,
+    layout: Layout,
     first: jax.Array,
     gate_inputs: jax.Array,
-    mask: jax.Array,
 ) -> tuple[jax.Array, tuple]:
-    def advance(state: LstmState, inputs: tuple) -> tuple[LstmState, tuple]:
-        gates, real, step = inputs
-        gates += one_step(state[0], step)
-        after = _masked_cell(real, gates, state[1])
-        return after, (after[0], gates, state[1])
+    def advance(step: jax.Array, state: LstmState) -> tuple[LstmState, tuple]:
+        gates = _squash(layout.read(gate_inputs, step) + one_step(state[0], step))
+        after = _masked_update(layout.mask[:, step], gates, state[1])
+        return after, (gates, after[0], state[1])
 
-    inputs = gate_inputs, mask, jnp.arange(len(mask))
-    states, gates, cells = jax.lax.scan(advance, (first, first), inputs, reverse=reverse)[1]
-    earlier = jnp.concatenate([states[1:], first[None]] if reverse else [first[None], states[:-1]])
-    return states, (one_step, all_steps, mask, gates, earlier, cells)
+    blank = jnp.zeros((*gate_inputs.shape[:-1], first.shape[-1]), first.dtype)
+    kept = _over_steps(advance, layout, reverse, (first, first), (gate_inputs, blank, blank))[1]
+    return kept[1], (one_step, all_steps, layout, first, *kept)
 
 
 def _backward(reverse: bool, kept: tuple, to_states: jax.Array) -> tuple:
     """The weights' gradient is one large product after the scan, not a small one in each step."""
-    one_step, all_steps, mask, gates, earlier, cells = kept
-    steps = jnp.arange(len(mask))
+    one_step, all_steps, layout, first, all_gates, states, cells = kept
+    whole = layout.unpack(states)
+    parts = [whole[:, 1:], first[:, None]] if reverse else [first[:, None], whole[:, :-1]]
+    earlier = layout.pack(jnp.concatenate(parts, axis=1))
 
-    def retreat(to_state: LstmState, inputs: tuple) -> tuple[LstmState, jax.Array]:
-        to_output, real, gates, hidden, cell, step = inputs
-        through_cell = jax.vjp(functools.partial(_masked_cell, real), gates, cell)[1]
-        to_gates, to_cell = through_cell((to_state[0] + to_output, to_state[1]))
+    def retreat(step: jax.Array, to_state: LstmState) -> tuple[LstmState, tuple]:
+        gates, cell, hidden, to_output = (
+            layout.read(x, step) for x in (all_gates, cells, earlier, to_states)
+        )
+        update = functools.partial(_masked_update, layout.mask[:, step])
+        to_gates, to_cell = jax.vjp(update, gates, cell)[1]((to_state[0] + to_output, to_state[1]))
+        to_gates *= _by_gate(_SLOPES, gates) * (1 - gates**2)
         (to_hidden,) = jax.vjp(lambda x: one_step(x, step), hidden)[1](to_gates)
-        return (to_hidden, to_cell), to_gates
+        return (to_hidden, to_cell), (to_gates,)
 
-    zero, inputs = jnp.zeros_like(cells[0]), (to_states, mask, gates, earlier, cells, steps)
-    to_first, to_gates = jax.lax.scan(retreat, (zero, zero), inputs, reverse=not reverse)
+    zero = jnp.zeros_like(first)
+    to_first, (to_gates,) = _over_steps(retreat, layout, not reverse, (zero, zero), (all_gates,))
+    steps = _step_numbers(layout)
     (to_weights,) = jax.vjp(lambda function: function(earlier, steps), all_steps)[1](to_gates)
-    return None, to_weights, to_first[0] + to_first[1], to_gates, None
+    return None, to_weights, None, to_first[0] + to_first[1], to_gates
 
 
 _scan.defvjp(_forward, _backward)
 
 
-def _masked_cell(real: jax.Array, gates: jax.Array, cell: jax.Array) -> LstmState:
+def _over_steps(
+    take_step: Callable, layout: Layout, reverse: bool, state: LstmState, like: tuple
+) -> tuple[LstmState, tuple]:
+    """`take_step(step, state)` gives the next state, and its part of packed arrays `like` these."""
+    count = layout.steps
+
+    def body(taken: jax.Array, carry: tuple) -> tuple:
+        step = count - 1 - taken if reverse else taken
+        state, parts = take_step(step, carry[0])
+        return state, tuple(layout.write(x, step, y) for x, y in zip(carry[1], parts, strict=True))
+
+    return jax.lax.fori_loop(0, count, body, (state, jax.tree.map(jnp.zeros_like, like)))
+
+
+def _step_numbers(layout: Layout) -> jax.Array:
+    """The step of each entry along the first axis of a packed array."""
+    positions = layout.positions
+    return positions.reshape(len(positions), -1)[:, 0] % layout.mask.shape[1]
+
+
+def _squash(gates: jax.Array) -> jax.Array:
+    return jnp.tanh(_by_gate(_SLOPES, gates) * (gates + _by_gate(_OFFSETS, gates)))
+
+
+def _update(squashed: jax.Array, cell: jax.Array) -> LstmState:
+    enter, forget, candidate, leave = jnp.split(squashed, 4, axis=-1)
+    cell = ((1 + forget) * cell + (1 + enter) * candidate) / 2
+    return (1 + leave) * jnp.tanh(cell) / 2, cell
+
+
+def _masked_update(real: jax.Array, squashed: jax.Array, cell: jax.Array) -> LstmState:
     # Zero on padding, so the reverse pass meets a row's last step with a fresh state.
-    hidden, cell = lstm_cell(gates, cell)
+    hidden, cell = _update(squashed, cell)
     return zero_padding(hidden, real), zero_padding(cell, real)
 
 
-def _sigmoid(x: jax.Array) -> jax.Array:
-    # XLA's tanh is a short polynomial, and quicker than its logistic function.
-    return 0.5 + 0.5 * jnp.tanh(0.5 * x)
+def _by_gate(values: tuple[float, ...], gates: jax.Array) -> np.ndarray:
+    return np.repeat(np.float32(values), gates.shape[-1] // 4).reshape((1,) * (gates.ndim - 1) + (-1,))

@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 
 from fusion_jax import photonics, tensor_train
-from fusion_jax.matmul import Precision
+from fusion_jax.matmul import Precision, apply_matrix, as_factor
 from fusion_jax.noise import name_number
 from fusion_jax.substrates import weights as layer_weights
 from fusion_jax.substrates.interface import Substrate
@@ -76,6 +76,11 @@ class BoundSubstrate(Substrate):
         ideal = {name: x for name, x in layers.items() if not (chip and name in chip.layers)}
         # Formed here, outside any scan. The compiler drops those that go unused.
         self._matrices = layer_weights.matrices(ideal, weights)
+        self._factors = {
+            name: as_factor(matrix, precision)
+            for name, matrix in self._matrices.items()
+            if layers[name].per_token and layers[name].kind != "photonic"
+        }
         self._inputs: dict[str, jax.Array] = {}
 
     def linear(
@@ -100,7 +105,7 @@ class BoundSubstrate(Substrate):
             cores = layer_weights.cores_of(layer, self._weights[name])
             y = layer.crop_outputs(tensor_train.matvec(cores, ports.at[..., used].set(x)))
         else:
-            y = self._through_matrix(name, x)
+            y = self._through_matrix(name, x, in_loop=step is not None and not step.ndim)
         return (
             y if layer.bias is None else y + jnp.broadcast_to(self._weights[name]["bias"], y.shape)
         )
@@ -130,9 +135,10 @@ class BoundSubstrate(Substrate):
         key = self._noise_key(name, step)
         return photonics.detect(realised[name], x, chip.spec, key, ranges[name] if ranges else None)
 
-    def _through_matrix(self, name: str, x: jax.Array) -> jax.Array:
+    def _through_matrix(self, name: str, x: jax.Array, in_loop: bool = False) -> jax.Array:
         if self._layers[name].kind != "photonic":
-            return self.electronic(x, self._matrices[name])
+            factor = self._factors.get(name) if in_loop else None
+            return apply_matrix(x, self._matrices[name], self.precision, factor)
         # An ideal chip is the reference for errors of 1e-3, which a GPU's default would hide.
         return jnp.einsum("...i,oi->...o", x, self._matrices[name], precision="highest")
 

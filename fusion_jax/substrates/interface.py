@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import jax
 
-from fusion_jax.matmul import Precision, apply_matrix
+from fusion_jax.matmul import Precision
 
 
 class Substrate(abc.ABC):
@@ -43,10 +43,6 @@ class Substrate(abc.ABC):
     @abc.abstractmethod
     def product(self, name: str, factors: Sequence[jax.Array]) -> jax.Array:
         """The element-wise product of arrays of one shape."""
-
-    def electronic(self, x: jax.Array, matrix: jax.Array) -> jax.Array:
-        """x Wᵀ for a matrix that is no layer, such as an embedding, and is never on the chip."""
-        return apply_matrix(x, matrix, self.precision)
 
     def observe(self, name: str, x: jax.Array) -> None:  # noqa: B027
         """Show the inputs that a layer had inside a scan, from which no value can be kept."""

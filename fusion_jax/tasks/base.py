@@ -16,6 +16,7 @@ from fusion_jax.data.dataset import Dataset
 from fusion_jax.data.featurisers import Featuriser, fit_featurisers
 from fusion_jax.data.splits import Splits
 from fusion_jax.errors import UserError, listing
+from fusion_jax.models.layouts import Layout
 from fusion_jax.noise import Noise
 from fusion_jax.substrates import Substrate
 
@@ -27,7 +28,7 @@ class Memory(NamedTuple):
 
     inputs: jax.Array
     states: jax.Array
-    mask: jax.Array
+    layout: Layout
 
 
 class Context(NamedTuple):
@@ -84,11 +85,11 @@ class Task(abc.ABC):
     def targets(self, dataset: Dataset) -> np.ndarray: ...
 
     @abc.abstractmethod
-    def loss(self, outputs: jax.Array, targets: jax.Array, config: TaskConfig) -> jax.Array:
+    def loss(self, outputs: Any, targets: jax.Array, config: TaskConfig) -> jax.Array:
         """One term for each row, or for each token."""
 
     @abc.abstractmethod
-    def imitation_loss(self, outputs: jax.Array, teacher: jax.Array) -> jax.Array:
+    def imitation_loss(self, outputs: Any, teacher: Any) -> jax.Array:
         """One term for each row: how far the outputs are from a teacher's."""
 
     @abc.abstractmethod
@@ -158,7 +159,8 @@ class Task(abc.ABC):
         config: Config,
         substrate: Substrate,
         noise: Noise,
-    ) -> jax.Array:
+    ) -> Any:
+        """The outputs. Given a `target`, they may be anything that this task's losses take."""
         fused = context.fused
         for k, width in enumerate(config.task.hidden):
             fused = jax.nn.relu(substrate.linear(f"head/hidden_{k}", fused, width))

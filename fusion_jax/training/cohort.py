@@ -8,6 +8,8 @@ from collections.abc import Callable, Sequence
 import jax
 import tqdm
 
+from fusion_jax.machine import is_one_cpu
+from fusion_jax.models.losses import training_chip
 from fusion_jax.models.model import Model
 from fusion_jax.training import hosts, sharding
 from fusion_jax.training.stage import Stage
@@ -78,9 +80,11 @@ def _train_epoch(cohort: Sequence[Stage], epoch: int) -> tuple[list, list]:
     """Each stage's next state, and the losses of each of its dispatches."""
     model, teacher, examples = cohort[0].model, cohort[0].teacher, cohort[0].material.examples
     states, courses, logs = [x.state for x in cohort], [x.course for x in cohort], []
+    packs = is_one_cpu() and len(cohort) == 1 and not training_chip(model)
     for dispatches in zip(*(stage.dispatches(epoch) for stage in cohort), strict=True):
         # The host gathers these batches while the devices work on the last ones.
-        batches = sharding.shard_rows([examples.batch(x.rows, x.steps) for x in dispatches], axis=1)
+        batches = [examples.batch(x.rows, x.steps, x.room if packs else ()) for x in dispatches]
+        batches = sharding.shard_rows(batches, axis=1)
         jax.block_until_ready(states[0].step)
         count = dispatches[0].real
         if len(cohort) == 1:

@@ -8,7 +8,8 @@ import jax
 import numpy as np
 
 from fusion_jax import photonics
-from fusion_jax.data.batching import NO_ROW, Batch, Examples, ordered_batches
+from fusion_jax.data.batching import NO_ROW, Batch, Examples
+from fusion_jax.data.dealing import ordered_batches
 from fusion_jax.models.hardware import on_random_chip
 from fusion_jax.models.memory import rows_that_fit
 from fusion_jax.models.model import Model, Variables
@@ -16,8 +17,6 @@ from fusion_jax.training import sharding
 
 # Scoring keeps nothing for a gradient, so short rows can go in larger batches.
 _SHORT_STEPS, _LARGER_BATCH = 128, 8
-# Enough hypotheses to fill a CPU. More would only wait longer for the batch's last sentence.
-_SEARCHED_AT_ONCE = 160
 # Batches up to this size in all stay on the devices between passes.
 _KEPT_BYTES = 256 * 2**20
 
@@ -30,8 +29,6 @@ class Scorer:
         longest = max(column.lengths[rows].max() for column in inputs.columns)
         is_light = longest <= _SHORT_STEPS and not any(x.backbone for x in model.inputs)
         size = train.batch_size * (_LARGER_BATCH if is_light else 1)
-        if model.task.searches and jax.default_backend() == "cpu":
-            size = min(size, max(_SEARCHED_AT_ONCE // model.config.decoder.beam, 1))
         # Padding can double a row's attention scores.
         size = max(1, min(size, rows_that_fit(model, examples, rows)[0] // 2))
         self._rows = rows

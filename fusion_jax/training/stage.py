@@ -10,7 +10,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from fusion_jax.data.batching import Bucket, Dispatch, epoch_dispatches, make_buckets
+from fusion_jax.data.buckets import Bucket, make_buckets
+from fusion_jax.data.dealing import Dispatch, epoch_dispatches
 from fusion_jax.errors import UserError, suggest
 from fusion_jax.models.losses import training_chip
 from fusion_jax.models.model import Model, Trained, Variables

@@ -1,5 +1,9 @@
 """An LSTM decoder that the fused vector feeds, with attention over one modality's steps."""
 
+import functools
+from collections.abc import Callable
+from typing import NamedTuple
+
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
@@ -8,18 +12,72 @@ from fusion_jax.config import DecoderConfig
 from fusion_jax.data.batching import Padded
 from fusion_jax.data.featurisers import PADDING, UNKNOWN
 from fusion_jax.data.subwords import END
+from fusion_jax.machine import is_one_cpu
+from fusion_jax.matmul import apply_matrix, as_factor
 from fusion_jax.models import sequences
 from fusion_jax.models.embeddings import embed, init_embedding
-from fusion_jax.models.recurrence import lstm, lstm_cell
+from fusion_jax.models.layouts import lay_out
+from fusion_jax.models.recurrence import LstmState, lstm, lstm_cell
 from fusion_jax.noise import Noise
 from fusion_jax.substrates import Substrate
-from fusion_jax.tasks.base import Context, Memory
+from fusion_jax.tasks.base import Context
+from fusion_jax.tasks.translation.logits import Logits
 from fusion_jax.tasks.translation.search import beam_search
 
 # LSTM states are small, so attention scaled as in a transformer is slow to find its word.
 _SHARPNESS = 4.0
 # At full size the fused vector drowns the embeddings, and the first epochs go to muting it.
 _FUSED_SCALE = 0.15
+# Enough hypotheses to fill a CPU. More would only idle while the batch's last sentences end.
+_SEARCHED_AT_ONCE = 240
+_NEVER = -1e30
+
+
+class _Source(NamedTuple):
+    """What attention reads."""
+
+    states: jax.Array
+    mask: jax.Array
+
+    def read(self, query: jax.Array) -> jax.Array:
+        """The second axis of `query` is time in training, and the beam in a search."""
+        return sequences.attend(_SHARPNESS * query, self.states, self.states, self.mask, heads=1)
+
+
+class _Layers(NamedTuple):
+    """The decoder's work at any number of positions. `step` is set inside a search."""
+
+    config: DecoderConfig
+    embedding: jax.Array
+    scale: jax.Array
+    substrate: Substrate
+    noise: Noise
+    step: jax.Array | None = None
+
+    def gates(self, tokens: jax.Array, steer: jax.Array) -> jax.Array:
+        x = self._dropout("tokens", embed(self.embedding, tokens)) + steer
+        return self._linear("lstm_input", x, 4 * self.config.width)
+
+    def recurrent(self, hidden: jax.Array, step: jax.Array) -> jax.Array:
+        gates = 4 * self.config.width
+        return self.substrate.linear("decoder/lstm_state", hidden, gates, bias=None, step=step)
+
+    def features(self, hidden: jax.Array, steer: jax.Array, read: Callable | None) -> jax.Array:
+        """What meets the words' embeddings, and then a 1 for their biases."""
+        width, x = self.config.width, hidden + steer
+        if read:
+            x = jnp.concatenate([x, read(self._linear("query", hidden, width, None))], axis=-1)
+        x = self._linear("output_0", self._dropout("read", x), width)
+        inner = jax.nn.relu(self._linear("output_1", x, self.config.inner_width))
+        x += self._linear("output_2", inner, width)
+        x = self._dropout("output", jax.nn.standardize(x) * jnp.broadcast_to(self.scale, x.shape))
+        return jnp.concatenate([x, jnp.ones_like(x[..., :1])], axis=-1)
+
+    def _linear(self, name: str, x: jax.Array, features: int, bias: float | None = 0.0) -> jax.Array:
+        return self.substrate.linear(f"decoder/{name}", x, features, bias=bias, step=self.step)
+
+    def _dropout(self, name: str, x: jax.Array) -> jax.Array:
+        return self.noise.dropout(f"decoder/{name}", x, self.config.dropout)
 
 
 class Decoder(nn.Module):
@@ -37,85 +95,92 @@ class Decoder(nn.Module):
     @nn.compact
     def __call__(
         self, context: Context, target: Padded | None, substrate: Substrate, noise: Noise
-    ) -> jax.Array:
-        config, width = self.config, self.config.width
+    ) -> Logits | jax.Array:
+        width = self.config.width
         embedding = self.param("embedding", init_embedding, (self.words, width))
         bias = self.param("bias", nn.initializers.zeros, (self.words,))
-        if target is None:
-            bias = jnp.asarray(bias).at[jnp.array([PADDING, UNKNOWN])].set(-jnp.inf)
         scale = self.param("scale", nn.initializers.ones, (width,))
+        layers = _Layers(self.config, embedding, scale, substrate, noise)
+        words = jnp.concatenate([embedding, bias[:, None]], axis=1)
         fused = _FUSED_SCALE * context.fused
         start = jnp.tanh(substrate.linear("decoder/start", fused, width))
         steer = substrate.linear("decoder/steer", fused, width)[:, None]
-        memory = self._memory(context, substrate)
-
-        def dropout(name: str, x: jax.Array) -> jax.Array:
-            return noise.dropout(f"decoder/{name}", x, config.dropout)
-
-        def gates(tokens: jax.Array, step: jax.Array | None) -> jax.Array:
-            x = dropout("tokens", embed(embedding, tokens)) + steer
-            return substrate.linear("decoder/lstm_input", x, 4 * width, step=step)
-
-        def recurrent(hidden: jax.Array, step: jax.Array) -> jax.Array:
-            return substrate.linear("decoder/lstm_state", hidden, 4 * width, bias=None, step=step)
-
-        def logits(hidden: jax.Array, step: jax.Array | None) -> jax.Array:
-            """The second axis of `hidden` is time in training, and the beam in a search."""
-            x = hidden + steer
-            if memory:
-                query = substrate.linear("decoder/query", hidden, width, bias=None, step=step)
-                read = sequences.attend(
-                    _SHARPNESS * query, memory.states, memory.states, memory.mask, heads=1
-                )
-                x = jnp.concatenate([x, read], axis=-1)
-            x = substrate.linear("decoder/output_0", dropout("read", x), width, step=step)
-            inner = substrate.linear("decoder/output_1", x, config.inner_width, step=step)
-            x += substrate.linear("decoder/output_2", jax.nn.relu(inner), width, step=step)
-            x = dropout("output", jax.nn.standardize(x) * scale[None, None])
-            return substrate.electronic(x, embedding) + bias[None, None]
-
+        source = self._source(context, substrate)
         if target is not None:
-            tokens = jnp.pad(
-                jnp.asarray(target.values)[:, :-1], ((0, 0), (1, 0)), constant_values=END
-            )
-            tokens = noise.replace("decoder/words", tokens, config.word_dropout, UNKNOWN)
-            mask = sequences.step_mask(jnp.asarray(target.length), tokens.shape[1])
-            hidden = lstm(gates(tokens, None), mask, recurrent, first=start)
-            substrate.observe("decoder/lstm_state", hidden)
-            return logits(hidden, None)
+            return _follow(target, layers, words, start, steer, source)
+        return _search(*self._limits(context), layers, words, start, steer, source)
 
-        def advance(state: tuple, tokens: jax.Array, step: jax.Array) -> tuple[tuple, jax.Array]:
-            state = lstm_cell(gates(tokens, step) + recurrent(state[0], step), state[1])
-            return state, logits(state[0], step)
-
-        limits, steps = self._limits(context)
-        return beam_search(
-            advance,
-            (start, start),
-            limits,
-            steps=steps,
-            end=END,
-            beam=config.beam,
-            length_penalty=config.length_penalty,
-        ).tokens
-
-    def _memory(self, context: Context, substrate: Substrate) -> Memory | None:
-        """What attention reads: the text's steps, or else the first sequence's."""
+    def _source(self, context: Context, substrate: Substrate) -> _Source | None:
+        """The text's steps, or else the first sequence's."""
         if not (self.config.attention and context.memories):
             return None
         name = context.text or next(iter(context.memories))
-        memory = context.memories[name]
-        states = substrate.linear(f"{name}/memory", memory.states, self.config.width)
-        if memory.inputs.shape == states.shape:
+        inputs, states, layout = context.memories[name]
+        states = substrate.linear(f"{name}/memory", layout.pack(states), self.config.width)
+        if inputs.shape[-1] == self.config.width:
             # A short cut from each source word, which speeds up learning the lexicon.
-            states += memory.inputs
-        return memory._replace(states=sequences.zero_padding(states, memory.mask))
+            states += layout.pack(inputs)
+        return _Source(layout.unpack(states), layout.mask)
 
     def _limits(self, context: Context) -> tuple[jax.Array, int]:
         """How many tokens each row may have, and the most of any. An empty source gets none."""
         if context.text is None:
             return jnp.where(context.present, self.longest, 0), self.longest
-        mask = context.memories[context.text].mask
+        mask = context.memories[context.text].layout.mask
         length = mask.sum(axis=1)
         limits = jnp.where(length > 0, jnp.maximum(2 * length + 10, self.longest), 0)
         return limits, max(2 * mask.shape[1] + 10, self.longest)
+
+
+def _follow(
+    target: Padded,
+    layers: _Layers,
+    words: jax.Array,
+    start: jax.Array,
+    steer: jax.Array,
+    source: _Source | None,
+) -> Logits:
+    tokens = jnp.pad(jnp.asarray(target.values)[:, :-1], ((0, 0), (1, 0)), constant_values=END)
+    tokens = layers.noise.replace("decoder/words", tokens, layers.config.word_dropout, UNKNOWN)
+    layout = lay_out(sequences.step_mask(jnp.asarray(target.length), tokens.shape[1]), target.room)
+    layers = layers._replace(noise=layers.noise.for_rows(layout.positions))
+    steer = layout.pack(jnp.broadcast_to(steer, (*tokens.shape, steer.shape[-1])))
+    hidden = lstm(layers.gates(layout.pack(tokens), steer), layout, layers.recurrent, first=start)
+    layers.substrate.observe("decoder/lstm_state", hidden)
+    read = (lambda query: layout.pack(source.read(layout.unpack(query)))) if source else None
+    return Logits(layers.features(hidden, steer, read), words, layout, layers.substrate.precision)
+
+
+def _search(
+    limits: jax.Array,
+    steps: int,
+    layers: _Layers,
+    words: jax.Array,
+    start: jax.Array,
+    steer: jax.Array,
+    source: _Source | None,
+) -> jax.Array:
+    config, precision = layers.config, layers.substrate.precision
+    words = words.at[jnp.array([PADDING, UNKNOWN]), -1].set(_NEVER)
+    logits = functools.partial(
+        apply_matrix, matrix=words, precision=precision, factor=as_factor(words, precision)
+    )
+
+    def advance(
+        state: LstmState, tokens: jax.Array, given: tuple, step: jax.Array
+    ) -> tuple[LstmState, jax.Array]:
+        (steer, source), now = given, layers._replace(step=step)
+        state = lstm_cell(now.gates(tokens, steer) + now.recurrent(state[0], step), state[1])
+        return state, logits(now.features(state[0], steer, source.read if source else None))
+
+    return beam_search(
+        advance,
+        (start, start),
+        limits,
+        given=(steer, source),
+        steps=steps,
+        end=END,
+        beam=config.beam,
+        length_penalty=config.length_penalty,
+        at_once=max(_SEARCHED_AT_ONCE // config.beam, 1) if is_one_cpu() else None,
+    ).tokens

@@ -18,8 +18,10 @@ class Hypotheses(NamedTuple):
 
 
 class _Beams(NamedTuple):
-    step: jax.Array
-    # All with (batch, beam) as their leading axes.
+    """The sentences that are being searched."""
+
+    limit: jax.Array
+    # The rest have the beam as their second axis.
     state: Any
     last: jax.Array
     tokens: jax.Array
@@ -29,46 +31,72 @@ class _Beams(NamedTuple):
 
 
 def beam_search(
-    advance: Callable[[Any, jax.Array, jax.Array], tuple[Any, jax.Array]],
+    advance: Callable[[Any, jax.Array, Any, jax.Array], tuple[Any, jax.Array]],
     state: Any,
     limits: jax.Array,
     *,
+    given: Any = None,
     steps: int,
     end: int,
     beam: int = 1,
     length_penalty: float = 1.0,
+    at_once: int | None = None,
 ) -> Hypotheses:
     """The best sentence for each row, of at most `limits` tokens. No limit may exceed `steps`.
 
-    `state` is a tree of (batch, ...) arrays. `advance(state, tokens, step)` takes it with a beam
-    axis after the batch's, and the (batch, beam) last tokens, which are `end` at first. It returns
-    the next state and (batch, beam, vocabulary) logits.
+    `state` and `given` are trees of (batch, ...) arrays. `advance(state, tokens, given, step)`
+    takes the state with a beam axis after the batch's, the (batch, beam) last tokens, which are
+    `end` at first, and the number of calls before this one. It returns the next state and
+    (batch, beam, vocabulary) logits.
 
-    A finished sentence keeps its place in the beam, so a row's result depends on that row alone.
+    With `at_once`, only so many rows are searched at a time, and the next row takes the place of
+    each that ends. A finished sentence keeps its place in its beam, so a row's result depends on
+    that row alone.
     """
-    shape, rows = (len(limits), beam), jnp.arange(len(limits))[:, None]
+    count = len(limits)
 
-    def extend(beams: _Beams) -> _Beams:
-        state, logits = advance(beams.state, beams.last, beams.step)
-        choices, words = _likeliest(logits, beam)
-        # All that can follow a finished sentence is a zero, at no cost.
-        resting = jnp.where(jnp.arange(choices.shape[-1]) == 0, 0, -jnp.inf)[None, None]
-        totals = beams.log_probability[..., None] + jnp.where(
-            beams.done[..., None], resting, choices
-        )
-        log_probability, best = jax.lax.top_k(totals.reshape(len(limits), -1), beam)
-        parent, choice = jnp.divmod(best, choices.shape[-1])
-        token = jnp.where(beams.done[rows, parent], 0, words[rows, parent, choice])
-        state, tokens, length, done = jax.tree.map(
-            lambda x: x[rows, parent], (state, beams.tokens, beams.length, beams.done)
-        )
-        step = beams.step + 1
-        stops = (token == end) | (step >= limits[:, None]) | jnp.isneginf(log_probability)
-        tokens = tokens.at[:, :, beams.step].set(token)
-        return _Beams(step, state, token, tokens, log_probability, length + ~done, done | stops)
+    def begin(state: Any, limits: jax.Array) -> _Beams:
+        return _begin(state, limits, beam, steps, end)
 
-    first = _Beams(
-        step=jnp.zeros((), jnp.int32),
+    def extend(beams: _Beams, given: Any, step: jax.Array) -> _Beams:
+        return _extend(beams, *advance(beams.state, beams.last, given, step), end)
+
+    if at_once is None or at_once >= count:
+        beams, _ = jax.lax.while_loop(
+            lambda carry: ~carry[0].done.all(),
+            lambda carry: (extend(carry[0], given, carry[1]), carry[1] + 1),
+            (begin(state, limits), jnp.int32(0)),
+        )
+        return _best(beams, length_penalty)
+
+    # Rows with no limit need no search. Past the queue's end is a row that does not exist.
+    waiting = (limits > 0).sum()
+    (queue,) = jnp.nonzero(limits > 0, size=count + 1, fill_value=count)
+
+    def pick(tree: Any, rows: jax.Array) -> Any:
+        return jax.tree.map(lambda x: jnp.asarray(x).at[rows].get(mode="clip"), tree)
+
+    def enter(rows: jax.Array) -> _Beams:
+        return begin(pick(state, rows), jnp.where(rows < count, pick(limits, rows), 0))
+
+    def take_turn(carry: tuple) -> tuple:
+        step, entered, rows, beams, found = carry
+        beams = extend(beams, pick(given, rows), step)
+        best, ended = _best(beams, length_penalty), beams.done.all(axis=1)
+        found = jax.tree.map(lambda x, y: x.at[rows].set(y, mode="drop"), found, best)
+        rows = jnp.where(ended, pick(queue, entered + jnp.cumsum(ended) - 1), rows)
+        beams = jax.tree.map(lambda *x: jax.vmap(jnp.where)(ended, *x), enter(rows), beams)
+        return step + 1, jnp.minimum(entered + ended.sum(), waiting), rows, beams, found
+
+    nothing = Hypotheses(jnp.zeros((count, steps), jnp.int32), jnp.zeros(count))
+    first = jnp.int32(0), jnp.int32(at_once), queue[:at_once], enter(queue[:at_once]), nothing
+    return jax.lax.while_loop(lambda carry: ~carry[3].done.all(), take_turn, first)[-1]
+
+
+def _begin(state: Any, limits: jax.Array, beam: int, steps: int, end: int) -> _Beams:
+    shape = len(limits), beam
+    return _Beams(
+        limit=limits,
         state=jax.tree.map(lambda x: jnp.repeat(x[:, None], beam, axis=1), state),
         last=jnp.full(shape, end, jnp.int32),
         tokens=jnp.zeros((*shape, steps), jnp.int32),
@@ -77,9 +105,30 @@ def beam_search(
         length=jnp.zeros(shape, jnp.int32),
         done=jnp.broadcast_to(limits[:, None] <= 0, shape),
     )
-    beams = jax.lax.while_loop(lambda x: ~x.done.all() & (x.step < steps), extend, first)
+
+
+def _extend(beams: _Beams, state: Any, logits: jax.Array, end: int) -> _Beams:
+    count, beam, steps = beams.tokens.shape
+    rows, (choices, words) = jnp.arange(count)[:, None], _likeliest(logits, beam)
+    # All that can follow a finished sentence is a zero, at no cost.
+    resting = jnp.where(jnp.arange(choices.shape[-1]) == 0, 0, -jnp.inf)[None, None]
+    totals = beams.log_probability[..., None] + jnp.where(beams.done[..., None], resting, choices)
+    log_probability, best = jax.lax.top_k(totals.reshape(count, -1), beam)
+    parent, choice = jnp.divmod(best, choices.shape[-1])
+    state, tokens, length, done = jax.tree.map(
+        lambda x: x[rows, parent], (state, beams.tokens, beams.length, beams.done)
+    )
+    token = jnp.where(done, 0, words[rows, parent, choice])
+    tokens = jnp.where(jnp.arange(steps)[None, None] == length[..., None], token[..., None], tokens)
+    length += ~done
+    stops = (token == end) | (length >= beams.limit[:, None]) | jnp.isneginf(log_probability)
+    return _Beams(beams.limit, state, token, tokens, log_probability, length, done | stops)
+
+
+def _best(beams: _Beams, length_penalty: float) -> Hypotheses:
     scores = beams.log_probability / jnp.maximum(beams.length, 1) ** length_penalty
-    return Hypotheses(beams.tokens[rows[:, 0], scores.argmax(axis=1)], scores.max(axis=1))
+    tokens = beams.tokens[jnp.arange(len(scores)), scores.argmax(axis=1)]
+    return Hypotheses(tokens, scores.max(axis=1))
 
 
 def _likeliest(logits: jax.Array, count: int) -> tuple[jax.Array, jax.Array]:

@@ -22,8 +22,9 @@ from fusion_jax.models.sequences import step_mask
 from fusion_jax.noise import Noise
 from fusion_jax.substrates import Substrate
 from fusion_jax.tasks.base import Context, Metrics, Task
-from fusion_jax.tasks.entropy import cross_entropy, softened_divergence
+from fusion_jax.tasks.entropy import softened_divergence
 from fusion_jax.tasks.translation.decoder import Decoder
+from fusion_jax.tasks.translation.logits import Logits
 from fusion_jax.tasks.translation.metrics import (
     bleu,
     subset_bleu,
@@ -141,18 +142,18 @@ class Translation(Task):
         config: Config,
         substrate: Substrate,
         noise: Noise,
-    ) -> jax.Array:
+    ) -> Logits | jax.Array:
         decoder = Decoder(config.decoder, self.outputs, self.longest, name="decoder")
         return decoder(context, target, substrate, noise)
 
     def mask(self, target: Padded) -> jax.Array:
         return step_mask(jnp.asarray(target.length), jnp.shape(target.values)[1])
 
-    def loss(self, outputs: jax.Array, targets: jax.Array, config: TaskConfig) -> jax.Array:
-        return cross_entropy(outputs, targets, config.label_smoothing)
+    def loss(self, outputs: Logits, targets: jax.Array, config: TaskConfig) -> jax.Array:
+        return outputs.cross_entropy(targets, config.label_smoothing)
 
-    def imitation_loss(self, outputs: jax.Array, teacher: jax.Array) -> jax.Array:
-        return softened_divergence(outputs, teacher)
+    def imitation_loss(self, outputs: Logits, teacher: Logits) -> jax.Array:
+        return softened_divergence(outputs.formed(), teacher.formed())
 
     def predict(self, outputs: np.ndarray) -> dict[str, np.ndarray]:
         unfinished = (outputs != PADDING).any(axis=1) & ~(outputs == END).any(axis=1)

@@ -1,0 +1,118 @@
+"""Which rows share a batch, in an order that follows from the seed, epoch and process."""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from fusion_jax.data.batching import NO_ROW, Batch, Examples
+from fusion_jax.data.buckets import Bucket, make_buckets
+
+# The most that one dispatch may hold of its batches' numbers.
+_DISPATCH_BYTES = 64 * 2**20
+_ROOM_MULTIPLE, _MOST_REDEALS = 16, 100
+
+
+class Dispatch(NamedTuple):
+    """Batches of one shape, as (batches, rows) row numbers. Only the first `real` count."""
+
+    rows: np.ndarray
+    steps: tuple[int, ...]
+    real: int
+    # For each column, a number of real steps that none of the bucket's batches ever exceeds.
+    room: tuple[int, ...]
+
+
+def epoch_dispatches(
+    examples: Examples,
+    buckets: list[Bucket],
+    *,
+    seed: int,
+    epoch: int,
+    batch_size: int,
+    steps_per_dispatch: int,
+    devices: int = 1,
+    process: tuple[int, int] = (0, 1),
+) -> list[Dispatch]:
+    """One pass over the buckets' rows, shuffled. The device count changes only the filling.
+
+    `process` is (index, count): each process gets its own share of the same batches.
+    """
+    rng = np.random.default_rng([seed, epoch])
+    # With several shapes, short dispatches keep long and short rows mixed through the epoch.
+    longest = steps_per_dispatch if len(buckets) == 1 else min(steps_per_dispatch, 8)
+    dispatches = []
+    for bucket in buckets:
+        batches, room = _shuffled(examples, bucket.rows, batch_size, rng)
+        batches = np.split(_filled(batches, batch_size, devices), process[1], axis=1)[process[0]]
+        row_bytes = sum(
+            column.take(bucket.rows[:1], steps).nbytes
+            for column, steps in zip(examples.columns, bucket.steps, strict=True)
+        )
+        fits = max(1, min(longest, _DISPATCH_BYTES // (row_bytes * batch_size)))
+        parts = np.array_split(batches, math.ceil(len(batches) / fits))
+        for part in parts:
+            spare = ((0, len(parts[0]) - len(part)), (0, 0))
+            rows = np.pad(part, spare, constant_values=NO_ROW)
+            dispatches.append(Dispatch(rows, bucket.steps, len(part), room))
+    # All seeds meet the shapes in one order, so that they can train together.
+    return [dispatches[at] for at in np.random.default_rng(epoch).permutation(len(dispatches))]
+
+
+def ordered_batches(
+    examples: Examples,
+    rows: np.ndarray,
+    batch_size: int,
+    most_shapes: int,
+    devices: int = 1,
+    process: tuple[int, int] = (0, 1),
+) -> Iterator[tuple[np.ndarray, Batch]]:
+    """Every row once, for scoring: each batch's row numbers, and this process's share of it."""
+    batch_size = min(batch_size, int(2 ** math.ceil(math.log2(len(rows)))))
+    for bucket in make_buckets(examples, rows, batch_size, most_shapes, rounded=True):
+        # A search goes on until its batch's last sentence ends, so the long ones start first.
+        by_length = _longest_first(examples, bucket.rows)
+        for start in range(0, len(by_length), batch_size):
+            (numbers,) = _filled(by_length[None, start : start + batch_size], batch_size, devices)
+            yield numbers, examples.batch(np.split(numbers, process[1])[process[0]], bucket.steps)
+
+
+def _shuffled(
+    examples: Examples, rows: np.ndarray, batch_size: int, rng: np.random.Generator
+) -> tuple[np.ndarray, tuple[int, ...]]:
+    """Random batches, and their room: one standard deviation more than the average batch needs.
+
+    Batches that overflow are dealt again, together with as many of the lightest.
+    """
+    balanced, lengths = _dealt(_longest_first(examples, rows), batch_size), examples.lengths(rows)
+    size = balanced.shape[1]
+    usual = size * lengths.mean(axis=0) + size**0.5 * lengths.std(axis=0)
+    needed = np.maximum(usual, examples.lengths(balanced).sum(axis=1).max(axis=0))
+    room = tuple(_ROOM_MULTIPLE * math.ceil(max(x, 1) / _ROOM_MULTIPLE) for x in needed)
+    batches = _dealt(rng.permutation(rows), batch_size)
+    for _ in range(_MOST_REDEALS):
+        load = (examples.lengths(batches).sum(axis=1) / room).max(axis=1)
+        if not (overflowing := (load > 1).sum()):
+            return batches, room
+        order = np.argsort(load, kind="stable")
+        mixed = batches != NO_ROW
+        mixed[order[overflowing:-overflowing]] = False
+        batches[mixed] = rng.permutation(batches[mixed])
+    return rng.permutation(balanced), room
+
+
+def _longest_first(examples: Examples, rows: np.ndarray) -> np.ndarray:
+    return rows[np.argsort(-examples.lengths(rows).sum(axis=1), kind="stable")]
+
+
+def _dealt(rows: np.ndarray, batch_size: int) -> np.ndarray:
+    """(batches, rows), dealt like cards, so that their sizes differ by one at most."""
+    count = math.ceil(len(rows) / batch_size)
+    return np.pad(rows, (0, -len(rows) % count), constant_values=NO_ROW).reshape(-1, count).T
+
+
+def _filled(batches: np.ndarray, batch_size: int, devices: int) -> np.ndarray:
+    """Out to a size that the devices divide."""
+    spare = math.ceil(batch_size / devices) * devices - batches.shape[1]
+    return np.pad(batches, ((0, 0), (0, spare)), constant_values=NO_ROW)

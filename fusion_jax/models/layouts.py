@@ -1,0 +1,118 @@
+"""How the steps of a batch of sequences lie in an array: every one of them, or only the real ones.
+
+Work that treats each step alike can run on either, between `pack` and `unpack`.
+"""
+
+import abc
+import dataclasses
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from fusion_jax.models.sequences import zero_padding
+
+
+@dataclasses.dataclass(frozen=True)
+class Layout(abc.ABC):
+    # (batch, steps), true for the real steps, which lead.
+    mask: jax.Array
+
+    @property
+    @abc.abstractmethod
+    def steps(self) -> Any:
+        """How many steps a scan has to take."""
+
+    @abc.abstractmethod
+    def pack(self, x: jax.Array) -> jax.Array:
+        """From (batch, steps, ...)."""
+
+    @abc.abstractmethod
+    def unpack(self, packed: jax.Array) -> jax.Array:
+        """To (batch, steps, width), with zeros on padding."""
+
+    @abc.abstractmethod
+    def read(self, packed: jax.Array, step: jax.Array) -> jax.Array:
+        """One step of every row, as (batch, width). It may hold anything finite on padding."""
+
+    @abc.abstractmethod
+    def write(self, packed: jax.Array, step: jax.Array, values: jax.Array) -> jax.Array: ...
+
+    @property
+    def positions(self) -> jax.Array:
+        """Where each packed step lies in the flattened (batch, steps)."""
+        return self.pack(jnp.arange(self.mask.size).reshape(self.mask.shape))
+
+
+def lay_out(mask: jax.Array, room: int | None = None) -> Layout:
+    """`room` is a number of steps that the batch's real ones do not exceed, if one is known."""
+    mask = jnp.asarray(mask)
+    if room is None or room >= mask.size:
+        return _Whole(mask)
+    # Padding and spare room point past the end, where a read gives zeros and a write is dropped.
+    slots = jnp.where(mask, jnp.cumsum(mask).reshape(mask.shape) - 1, room).ravel()
+    places = jnp.full(room, mask.size).at[slots].set(jnp.arange(mask.size), mode="drop")
+    return _Packed(mask, slots, places)
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class _Whole(Layout):
+    """(steps, batch, ...), in which rows can be spread over devices."""
+
+    @property
+    def steps(self) -> int:
+        return self.mask.shape[1]
+
+    def pack(self, x: jax.Array) -> jax.Array:
+        return x.swapaxes(0, 1)
+
+    def unpack(self, packed: jax.Array) -> jax.Array:
+        return zero_padding(packed.swapaxes(0, 1), self.mask)
+
+    def read(self, packed: jax.Array, step: jax.Array) -> jax.Array:
+        return jax.lax.dynamic_index_in_dim(packed, step, keepdims=False)
+
+    def write(self, packed: jax.Array, step: jax.Array, values: jax.Array) -> jax.Array:
+        return jax.lax.dynamic_update_index_in_dim(packed, values, step, 0)
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class _Packed(Layout):
+    """(room, ...): the real steps, row after row."""
+
+    # From the flattened (batch, steps) to the room, and back.
+    slots: jax.Array
+    places: jax.Array
+
+    @property
+    def steps(self) -> jax.Array:
+        return self.mask.any(axis=0).sum()
+
+    def pack(self, x: jax.Array) -> jax.Array:
+        return _move(x.reshape(-1, *x.shape[2:]), self.places, self.slots)
+
+    def unpack(self, packed: jax.Array) -> jax.Array:
+        return _move(packed, self.slots, self.places).reshape(*self.mask.shape, -1)
+
+    def read(self, packed: jax.Array, step: jax.Array) -> jax.Array:
+        return packed.at[self._slots_of(step)].get(mode="clip", wrap_negative_indices=False)
+
+    def write(self, packed: jax.Array, step: jax.Array, values: jax.Array) -> jax.Array:
+        return packed.at[self._slots_of(step)].set(values, mode="drop", wrap_negative_indices=False)
+
+    def _slots_of(self, step: jax.Array) -> jax.Array:
+        return self.slots.reshape(self.mask.shape)[:, step]
+
+
+@jax.custom_vjp
+def _move(x: jax.Array, sources: jax.Array, destinations: jax.Array) -> jax.Array:
+    """No row is taken twice, so the gradient is a move back, and needs no sum."""
+    return x.at[sources].get(mode="fill", fill_value=0, wrap_negative_indices=False)
+
+
+_move.defvjp(
+    lambda x, sources, destinations: (_move(x, sources, destinations), (destinations, sources)),
+    lambda back, gradient: (_move(gradient, *back), None, None),
+)
