@@ -1,5 +1,8 @@
 """What kind of machine computes, where that decides how work is best arranged."""
 
+import functools
+from collections.abc import Callable
+
 import jax
 
 
@@ -9,3 +12,9 @@ def is_one_cpu() -> bool:
     Among several devices, picked rows would have to travel.
     """
     return jax.default_backend() == "cpu" and jax.device_count() == 1
+
+
+def compiled(*static_argnums: int) -> Callable[[Callable], Callable]:
+    """`jax.jit` for a whole program. XLA would otherwise use half of a CPU's widest vectors."""
+    options = {"xla_cpu_prefer_vector_width": 512}
+    return functools.partial(jax.jit, static_argnums=static_argnums, compiler_options=options)

@@ -47,7 +47,7 @@ def _backward(
     rows, matrix = factors
     flat = gradient.reshape(-1, len(matrix))
     to_x = dot(flat, matrix, precision).reshape(*gradient.shape[:-1], matrix.shape[1])
-    return to_x, outer_sum(flat, rows, precision), None
+    return to_x, _outer_sum(flat, rows, precision), None
 
 
 apply_matrix.defvjp(_forward, _backward)
@@ -59,7 +59,7 @@ def dot(left: jax.Array, right: jax.Array, precision: Precision, contracted: int
     return jax.lax.dot_general(*factors, axes, preferred_element_type=jnp.float32)
 
 
-def outer_sum(left: jax.Array, right: jax.Array, precision: Precision) -> jax.Array:
+def _outer_sum(left: jax.Array, right: jax.Array, precision: Precision) -> jax.Array:
     """leftᵀ right, by way of transposing the narrower of the two."""
     if right.shape[1] < left.shape[1]:
         return transposed(dot(transposed(right), left, precision))

@@ -10,6 +10,8 @@ from flax import traverse_util
 import fusion_jax
 from benchmarks.speed.job import Arrays, Figures
 from fusion_jax.data import batching
+from fusion_jax.data.buckets import make_buckets
+from fusion_jax.data.dealing import epoch_dispatches
 from fusion_jax.data.featurisers import prepare_inputs
 
 # The first epoch compiles.
@@ -35,16 +37,16 @@ def timed_batches(run: fusion_jax.Run, dataset: fusion_jax.Dataset) -> list[batc
     """The batches of the trainer's second epoch, in order, without the rows that only fill them."""
     examples, train = examples_of(run, dataset), run.config.train
     rows = run.rows(dataset, "train")
-    dispatches = batching.epoch_dispatches(
+    dispatches = epoch_dispatches(
         examples,
-        batching.make_buckets(examples, rows, train.batch_size, train.length_buckets),
+        make_buckets(examples, rows, train.batch_size, train.length_buckets),
         seed=run.config.seed,
         epoch=_TIMED_EPOCH,
         batch_size=train.batch_size,
         steps_per_dispatch=train.steps_per_dispatch,
     )
     return [
-        examples.batch(numbers[numbers != batching.NO_ROW], dispatch.steps)
+        examples.batch(numbers[numbers != batching.NO_ROW], dispatch.steps, dispatch.room)
         for dispatch in dispatches
         for numbers in dispatch.rows[: dispatch.real]
     ]
@@ -55,7 +57,7 @@ def batch_arrays(batches: Sequence[batching.Batch]) -> Arrays:
     arrays = {}
     for at, batch in enumerate(batches):
         for name, column in {**batch.inputs, "target": batch.target}.items():
-            arrays[f"{at}/{name}"], arrays[f"{at}/{name}_length"] = column
+            arrays[f"{at}/{name}"], arrays[f"{at}/{name}_length"] = column.values, column.length
     return arrays
 
 

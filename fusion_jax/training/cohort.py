@@ -1,36 +1,44 @@
-"""The epoch loop. Stages that differ only in their seed go through it together, under `vmap`."""
+"""The epoch loop. Stages that differ only in their seed go through it together."""
 
 import collections
 import logging
+import threading
 import time
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 
 import jax
 import tqdm
 
 from fusion_jax.machine import is_one_cpu
 from fusion_jax.models.losses import training_chip
+from fusion_jax.models.memory import rows_that_fit
 from fusion_jax.models.model import Model
 from fusion_jax.training import hosts, sharding
+from fusion_jax.training.material import Material
 from fusion_jax.training.stage import Stage
-from fusion_jax.training.step import train_steps, train_together
+from fusion_jax.training.step import TrainState, train_steps, train_together
 
 logger = logging.getLogger(__name__)
 
-# With more weights than this, seeds train quicker one after another.
-_SMALL_MODEL, MOST_TOGETHER = 100_000, 8
+# A model with more weights than this keeps the machine busy by itself.
+_SMALL_MODEL, MOST_TOGETHER = 1_000_000, 8
 # Each takes up to a thousand of the 65,530 memory maps that Linux allows, with its scoring.
 _MOST_PROGRAMS = 40
 _compiled: set[tuple] = set()
 
 # Called after each epoch, with how many runs took part.
 Watcher = Callable[[int], object]
+# A stage's next state, and the losses of each of its dispatches.
+_Outcome = tuple[TrainState, tuple]
 
 
-def cohort_size(model: Model) -> int:
+def cohort_size(model: Model, material: Material) -> int:
     """How many of its seeds should train together."""
-    is_small = model.weights <= _SMALL_MODEL and not any(x.backbone for x in model.inputs)
-    return MOST_TOGETHER if is_small else 1
+    if model.weights > _SMALL_MODEL or any(x.backbone for x in model.inputs):
+        return 1
+    rows = rows_that_fit(model, material.examples, material.splits.train)[0]
+    return max(1, min(MOST_TOGETHER, rows // model.config.train.batch_size))
 
 
 def train_stages(stages: Sequence[Stage], watcher: Watcher | None = None) -> None:
@@ -40,7 +48,8 @@ def train_stages(stages: Sequence[Stage], watcher: Watcher | None = None) -> Non
         if not stage.progress.finished:
             alike[stage.model, stage.teacher, stage.progress.epoch].append(stage)
     for group in alike.values():
-        _make_room({(group[0].model, len(group), x.steps) for x in group[0].buckets})
+        mapped = 1 if is_one_cpu() else len(group)
+        _make_room({(group[0].model, mapped, x.steps) for x in group[0].buckets})
         _train_cohort(group, watcher)
 
 
@@ -63,25 +72,43 @@ def _train_cohort(cohort: Sequence[Stage], watcher: Watcher | None) -> None:
         # None shows it on a terminal only, and keeps log files clean.
         disable=None if logger.isEnabledFor(logging.INFO) and hosts.is_leader() else True,
     ) as bar:
-        # One that stops early is carried along, as a smaller cohort would compile again.
-        while active := [at for at, stage in enumerate(cohort) if not stage.progress.finished]:
+        while active := [stage for stage in cohort if not stage.progress.finished]:
             epoch, clock = epoch + 1, time.monotonic()
-            states, logs = _train_epoch(cohort, epoch)
+            if is_one_cpu() and len(active) > 1:
+                outcomes = _train_in_threads(active, epoch)
+            else:
+                # Under `vmap`, one that stops early is carried along: fewer would compile again.
+                outcomes = _train_epoch(active if is_one_cpu() else cohort, epoch)
             seconds = (time.monotonic() - clock) / len(active)
-            for at in active:
-                scores = cohort[at].finish_epoch(states[at], logs[at], seconds)
+            for stage in active:
+                scores = stage.finish_epoch(*outcomes[stage], seconds)
             bar.set_postfix_str(f"validation {shown} {scores[shown]:.4g}", refresh=False)
             bar.update()
             if watcher:
                 watcher(len(active))
 
 
-def _train_epoch(cohort: Sequence[Stage], epoch: int) -> tuple[list, list]:
-    """Each stage's next state, and the losses of each of its dispatches."""
+def _train_in_threads(stages: Sequence[Stage], epoch: int) -> dict[Stage, _Outcome]:
+    """A small product cannot fill a CPU's cores, and JAX runs each thread's work by itself."""
+    given_up = threading.Event()
+    with ThreadPoolExecutor(len(stages)) as pool:
+        try:
+            each = pool.map(lambda stage: _train_epoch([stage], epoch, given_up), stages)
+            return {stage: outcomes[stage] for stage, outcomes in zip(stages, each, strict=True)}
+        finally:
+            given_up.set()
+
+
+def _train_epoch(
+    cohort: Sequence[Stage], epoch: int, given_up: threading.Event | None = None
+) -> dict[Stage, _Outcome]:
     model, teacher, examples = cohort[0].model, cohort[0].teacher, cohort[0].material.examples
     states, courses, logs = [x.state for x in cohort], [x.course for x in cohort], []
-    packs = is_one_cpu() and len(cohort) == 1 and not training_chip(model)
+    # A chip's detectors draw their noise by an entry's place in the batch, padding and all.
+    packs = is_one_cpu() and not training_chip(model)
     for dispatches in zip(*(stage.dispatches(epoch) for stage in cohort), strict=True):
+        if given_up and given_up.is_set():
+            return {}
         # The host gathers these batches while the devices work on the last ones.
         batches = [examples.batch(x.rows, x.steps, x.room if packs else ()) for x in dispatches]
         batches = sharding.shard_rows(batches, axis=1)
@@ -93,4 +120,5 @@ def _train_epoch(cohort: Sequence[Stage], epoch: int) -> tuple[list, list]:
             results = train_together(model, teacher, states, courses, batches, count)
         states = [state for state, _ in results]
         logs.append([log for _, log in results])
-    return states, list(zip(*sharding.fetch(logs), strict=True))
+    each = zip(states, zip(*sharding.fetch(logs), strict=True), strict=True)
+    return dict(zip(cohort, each, strict=True))

@@ -10,6 +10,7 @@ import numpy as np
 from fusion_jax import photonics
 from fusion_jax.data.batching import NO_ROW, Batch, Examples
 from fusion_jax.data.dealing import ordered_batches
+from fusion_jax.machine import compiled
 from fusion_jax.models.hardware import on_random_chip
 from fusion_jax.models.memory import rows_that_fit
 from fusion_jax.models.model import Model, Variables
@@ -73,7 +74,7 @@ def _widen(outputs: np.ndarray, width: int) -> np.ndarray:
     return np.pad(outputs, [(0, 0)] * (outputs.ndim - 1) + [(0, spare)]) if spare else outputs
 
 
-@functools.partial(jax.jit, static_argnums=0)
+@compiled(0)
 def _forward(model: Model, variables: Variables, batch: Batch) -> jax.Array:
     return model.forward(variables, batch.inputs).vector
 

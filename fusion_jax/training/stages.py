@@ -130,7 +130,7 @@ class Itinerary:
 def seeds_together(config: Config, material: Material) -> int:
     """It goes by the first stage, whose model is the least compressed."""
     first = next(iter(stage_configs(config).values()))
-    return cohort_size(plan_model(first, material.fitted.inputs, material.fitted.task))
+    return cohort_size(plan_model(first, material.fitted.inputs, material.fitted.task), material)
 
 
 def run_stages(runs: Sequence[Itinerary], watcher: Watcher | None = None) -> None:

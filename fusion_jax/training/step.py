@@ -12,6 +12,7 @@ import optax
 from flax import traverse_util
 
 from fusion_jax.data.batching import Batch
+from fusion_jax.machine import compiled
 from fusion_jax.models.losses import Moment, losses, model_state, parameter_groups
 from fusion_jax.models.model import Model, Variables
 from fusion_jax.objectives import MODEL_LOSS, Loss, ParameterGroup
@@ -49,8 +50,7 @@ def first_state(model: Model, params: dict[str, Any]) -> TrainState:
     return TrainState(jnp.zeros((), jnp.int32), params, params, optimisers)
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1))
-def train_steps(
+def _steps(
     model: Model,
     teacher: Model | None,
     state: TrainState,
@@ -75,7 +75,10 @@ def train_steps(
     return jax.lax.fori_loop(0, count, record, (state, log))
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1))
+train_steps = compiled(0, 1)(_steps)
+
+
+@compiled(0, 1)
 def train_together(
     model: Model,
     teacher: Model | None,
@@ -91,7 +94,7 @@ def train_together(
         course = shared._replace(
             seed=seed, teacher=shared.teacher and shared.teacher._replace(params=lesson)
         )
-        return train_steps(model, teacher, state, course, batches, count)
+        return _steps(model, teacher, state, course, batches, count)
 
     each = [
         (state, course.seed, course.teacher and course.teacher.params, own)

@@ -1,6 +1,5 @@
 """An LSTM decoder that the fused vector feeds, with attention over one modality's steps."""
 
-import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -13,7 +12,6 @@ from fusion_jax.data.batching import Padded
 from fusion_jax.data.featurisers import PADDING, UNKNOWN
 from fusion_jax.data.subwords import END
 from fusion_jax.machine import is_one_cpu
-from fusion_jax.matmul import apply_matrix, as_factor
 from fusion_jax.models import sequences
 from fusion_jax.models.embeddings import embed, init_embedding
 from fusion_jax.models.layouts import lay_out
@@ -21,7 +19,7 @@ from fusion_jax.models.recurrence import LstmState, lstm, lstm_cell
 from fusion_jax.noise import Noise
 from fusion_jax.substrates import Substrate
 from fusion_jax.tasks.base import Context
-from fusion_jax.tasks.translation.logits import Logits
+from fusion_jax.tasks.translation.logits import Logits, Words
 from fusion_jax.tasks.translation.search import beam_search
 
 # LSTM states are small, so attention scaled as in a transformer is slow to find its word.
@@ -63,15 +61,15 @@ class _Layers(NamedTuple):
         return self.substrate.linear("decoder/lstm_state", hidden, gates, bias=None, step=step)
 
     def features(self, hidden: jax.Array, steer: jax.Array, read: Callable | None) -> jax.Array:
-        """What meets the words' embeddings, and then a 1 for their biases."""
+        """What meets the words' embeddings."""
         width, x = self.config.width, hidden + steer
         if read:
             x = jnp.concatenate([x, read(self._linear("query", hidden, width, None))], axis=-1)
         x = self._linear("output_0", self._dropout("read", x), width)
         inner = jax.nn.relu(self._linear("output_1", x, self.config.inner_width))
         x += self._linear("output_2", inner, width)
-        x = self._dropout("output", jax.nn.standardize(x) * jnp.broadcast_to(self.scale, x.shape))
-        return jnp.concatenate([x, jnp.ones_like(x[..., :1])], axis=-1)
+        scale = jnp.broadcast_to(self.scale, x.shape)
+        return self._dropout("output", jax.nn.standardize(x) * scale)
 
     def _linear(self, name: str, x: jax.Array, features: int, bias: float | None = 0.0) -> jax.Array:
         return self.substrate.linear(f"decoder/{name}", x, features, bias=bias, step=self.step)
@@ -101,7 +99,7 @@ class Decoder(nn.Module):
         bias = self.param("bias", nn.initializers.zeros, (self.words,))
         scale = self.param("scale", nn.initializers.ones, (width,))
         layers = _Layers(self.config, embedding, scale, substrate, noise)
-        words = jnp.concatenate([embedding, bias[:, None]], axis=1)
+        words = Words(embedding, jnp.asarray(bias))
         fused = _FUSED_SCALE * context.fused
         start = jnp.tanh(substrate.linear("decoder/start", fused, width))
         steer = substrate.linear("decoder/steer", fused, width)[:, None]
@@ -135,7 +133,7 @@ class Decoder(nn.Module):
 def _follow(
     target: Padded,
     layers: _Layers,
-    words: jax.Array,
+    words: Words,
     start: jax.Array,
     steer: jax.Array,
     source: _Source | None,
@@ -148,23 +146,20 @@ def _follow(
     hidden = lstm(layers.gates(layout.pack(tokens), steer), layout, layers.recurrent, first=start)
     layers.substrate.observe("decoder/lstm_state", hidden)
     read = (lambda query: layout.pack(source.read(layout.unpack(query)))) if source else None
-    return Logits(layers.features(hidden, steer, read), words, layout, layers.substrate.precision)
+    return Logits(layers.features(hidden, steer, read), layout, words, layers.substrate.precision)
 
 
 def _search(
     limits: jax.Array,
     steps: int,
     layers: _Layers,
-    words: jax.Array,
+    words: Words,
     start: jax.Array,
     steer: jax.Array,
     source: _Source | None,
 ) -> jax.Array:
-    config, precision = layers.config, layers.substrate.precision
-    words = words.at[jnp.array([PADDING, UNKNOWN]), -1].set(_NEVER)
-    logits = functools.partial(
-        apply_matrix, matrix=words, precision=precision, factor=as_factor(words, precision)
-    )
+    config, bias = layers.config, words.bias.at[jnp.array([PADDING, UNKNOWN])].set(_NEVER)
+    logits = words._replace(bias=bias).projection(layers.substrate.precision, for_loop=True)
 
     def advance(
         state: LstmState, tokens: jax.Array, given: tuple, step: jax.Array
