@@ -6,12 +6,17 @@ from collections.abc import Callable
 import jax
 
 
+def devices() -> list[jax.Device]:
+    """Those of every process, in the processes' order."""
+    return sorted(jax.devices(), key=lambda device: device.process_index)
+
+
 def is_one_cpu() -> bool:
     """Then padding costs as much as real work, and picking out rows or ending a loop early little.
 
     Among several devices, picked rows would have to travel.
     """
-    return jax.default_backend() == "cpu" and jax.device_count() == 1
+    return [device.platform for device in devices()] == ["cpu"]
 
 
 def compiled(*static_argnums: int) -> Callable[[Callable], Callable]:

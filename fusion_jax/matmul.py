@@ -33,7 +33,10 @@ def apply_matrix(
 def _forward(
     x: jax.Array, matrix: jax.Array, precision: Precision, factor: Factor | None
 ) -> tuple[jax.Array, tuple[jax.Array, jax.Array]]:
-    rows, matrix = x.reshape(-1, x.shape[-1]), factor.rounded if factor else matrix.astype(precision)
+    rows, matrix = (
+        x.reshape(-1, x.shape[-1]),
+        factor.rounded if factor else matrix.astype(precision),
+    )
     if factor:
         y = dot(rows, factor.transposed, precision)
     else:

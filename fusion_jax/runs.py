@@ -136,8 +136,9 @@ class Run:
 
     def outputs(self, dataset: Dataset, rows: np.ndarray) -> np.ndarray:
         """The model's raw outputs, such as logits, for these rows."""
+        dataset = dataset.inputs_of(rows)
         examples = Examples(prepare_inputs(dataset, self.fitted.featurisers))
-        return finite_outputs(self.trained, examples, rows, dataset)
+        return finite_outputs(self.trained, examples, np.arange(len(dataset)), dataset)
 
     def _read_unlabelled(self, data: readers.Source) -> Dataset:
         featurisers = self.fitted.featurisers

@@ -10,15 +10,27 @@ _CACHE = tempfile.TemporaryDirectory()
 os.environ["XDG_CACHE_HOME"] = _CACHE.name
 os.environ["JAX_COMPILATION_CACHE_DIR"] = _CACHE.name
 os.environ["JAX_PLATFORMS"] = "cpu"
-# Two simulated devices, so that every test of the trainer also covers its sharding.
-os.environ["JAX_NUM_CPU_DEVICES"] = "2"
 # The tests run tiny programs once: compiling them is most of the cost.
 os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
+
+import jax  # noqa: E402
+
+from fusion_jax import machine  # noqa: E402
+
+# Two simulated devices, for `pmap`. The product sees one, as on a laptop, unless a test asks.
+jax.config.update("jax_num_cpu_devices", 2)
+_ALL_DEVICES = machine.devices
+machine.devices = lambda: _ALL_DEVICES()[:1]
 
 hypothesis.settings.register_profile(
     "quick", max_examples=20, deadline=None, derandomize=True, database=None
 )
 hypothesis.settings.load_profile("quick")
+
+
+@pytest.fixture
+def two_devices(monkeypatch):
+    monkeypatch.setattr(machine, "devices", _ALL_DEVICES)
 
 
 @pytest.fixture(autouse=True)

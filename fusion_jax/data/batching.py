@@ -2,9 +2,7 @@
 
 import dataclasses
 import functools
-import itertools
-import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 import jax
@@ -66,7 +64,8 @@ class Examples:
         for at, (column, length) in enumerate(zip(self.columns, steps, strict=True)):
             values = column.take(filled, length)
             values = values.reshape(rows.shape + values.shape[1:])
-            padded.append(Padded(values, lengths[..., at], room[at] if room and length else None))
+            saves = room and room[at] < rows.shape[-1] * length
+            padded.append(Padded(values, lengths[..., at], room[at] if saves else None))
         inputs = dict(zip(self.inputs, padded, strict=False))
         return Batch(inputs, padded[-1] if self.target else None, mask)
 
@@ -82,5 +81,3 @@ def pad_sequences(sequences: Rows, rows: np.ndarray, steps: int, fill: np.generi
 def prepare_sentences(sentences: list[np.ndarray], padding: int) -> Prepared:
     lengths = np.array([len(sentence) for sentence in sentences], np.int32)
     return Prepared(lengths, functools.partial(pad_sequences, sentences, fill=np.int32(padding)))
-
-

@@ -25,7 +25,7 @@ def make_buckets(
     """Up to `most` buckets, cut between whole batches where that saves the most padding."""
     lengths = examples.lengths(rows)
     is_sequence = np.array([column.is_sequence for column in examples.columns])
-    lengths = (_round_up(lengths) if rounded else np.maximum(lengths, 1)) * is_sequence
+    lengths = (round_up(lengths) if rounded else np.maximum(lengths, 1)) * is_sequence
     # A bucket is as long as its longest row in each column, so a row goes by its most unusual one.
     # Longest first, so that the one batch that is not full is a cheap one.
     order = np.argsort(-(lengths / np.maximum(lengths.mean(axis=0), 1)).max(axis=1), kind="stable")
@@ -47,7 +47,7 @@ def make_buckets(
     ]
 
 
-def _round_up(lengths: np.ndarray) -> np.ndarray:
+def round_up(lengths: np.ndarray) -> np.ndarray:
     """To 8, 12, 16, 24, 32, 48, ..., so that other data meets shapes that are compiled already."""
     unit = 2 ** (np.floor(np.log2(np.maximum(lengths, 8))).astype(int) - 1)
     return np.maximum(-(-lengths // unit) * unit, 8)
@@ -63,5 +63,3 @@ def _best_cut(batches: np.ndarray, start: int, end: int) -> tuple[int, int]:
     tail = (np.maximum.accumulate(span[::-1]).sum(axis=1) * sizes)[::-1]
     savings = head[-1] - head[:-1] - tail[1:]
     return int(savings.max()), start + 1 + int(savings.argmax())
-
-

@@ -23,6 +23,20 @@ class Rows(Protocol):
 
 
 @dataclasses.dataclass(frozen=True)
+class _Picked:
+    """Some rows of others, which are read only when asked for."""
+
+    whole: Rows
+    numbers: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.numbers)
+
+    def __getitem__(self, index: Any, /) -> Any:
+        return self.whole[self.numbers[index]]
+
+
+@dataclasses.dataclass(frozen=True)
 class Origin:
     """How a modality is made from a source's columns. A run keeps it, to read new data alike."""
 
@@ -128,6 +142,15 @@ class Dataset:
     def name_rows(self, rows: Iterable[int], values: Rows | None = None) -> str:
         return name_rows(self.row_names, rows, values)
 
+    def inputs_of(self, rows: np.ndarray) -> "Dataset":
+        """The modalities of these rows alone. A message still names each row by its old place."""
+        modalities = {
+            name: Column(column.kind, _Picked(column.rows, rows), column.width, column.origin)
+            for name, column in self.modalities.items()
+        }
+        names = [_row_name(self.row_names, row) for row in rows]
+        return Dataset(self.source, self.ids[rows], modalities, row_names=names)
+
     def fingerprint(self) -> str:
         """A digest of the content, by which a run knows the data that it began with."""
         digest = hashlib.sha256()
@@ -166,13 +189,13 @@ class Dataset:
 def name_rows(names: Sequence[str] | None, rows: Iterable[int], values: Rows | None = None) -> str:
     """These rows for a message, each with its entry of `values`."""
     return listing(
-        (
-            (f"row {row}" if names is None else names[row])
-            + ("" if values is None else f" ({values[row]})")
-            for row in rows
-        ),
+        (_row_name(names, row) + ("" if values is None else f" ({values[row]})") for row in rows),
         MOST_LISTED,
     )
+
+
+def _row_name(names: Sequence[str] | None, row: int) -> str:
+    return f"row {row}" if names is None else names[row]
 
 
 def rows_with_text(columns: Iterable[Column], size: int) -> np.ndarray:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fusion_jax.data.batching import NO_ROW, Batch, Examples
-from fusion_jax.data.buckets import Bucket, make_buckets
+from fusion_jax.data.buckets import Bucket, make_buckets, round_up
 
 # The most that one dispatch may hold of its batches' numbers.
 _DISPATCH_BYTES = 64 * 2**20
@@ -73,9 +73,15 @@ def ordered_batches(
     for bucket in make_buckets(examples, rows, batch_size, most_shapes, rounded=True):
         # A search goes on until its batch's last sentence ends, so the long ones start first.
         by_length = _longest_first(examples, bucket.rows)
-        for start in range(0, len(by_length), batch_size):
-            (numbers,) = _filled(by_length[None, start : start + batch_size], batch_size, devices)
-            yield numbers, examples.batch(np.split(numbers, process[1])[process[0]], bucket.steps)
+        starts = range(0, len(by_length), batch_size)
+        batches = [
+            _filled(by_length[None, at : at + batch_size], batch_size, devices) for at in starts
+        ]
+        mean = examples.lengths(np.concatenate(batches)).mean(axis=1).max(axis=0)
+        room = tuple((batches[0].size * round_up(np.ceil(mean).astype(int))).tolist())
+        for (numbers,) in batches:
+            own = np.split(numbers, process[1])[process[0]]
+            yield numbers, examples.batch(own, bucket.steps, room)
 
 
 def _shuffled(

@@ -47,7 +47,7 @@ class Layout(abc.ABC):
 def lay_out(mask: jax.Array, room: int | None = None) -> Layout:
     """`room` is a number of steps that the batch's real ones do not exceed, if one is known."""
     mask = jnp.asarray(mask)
-    if room is None or room >= mask.size:
+    if room is None:
         return _Whole(mask)
     # Padding and spare room point past the end, where a read gives zeros and a write is dropped.
     slots = jnp.where(mask, jnp.cumsum(mask).reshape(mask.shape) - 1, room).ravel()

@@ -13,6 +13,7 @@ from fusion_jax.config import Config, as_dict, override
 from fusion_jax.data.batching import Padded
 from fusion_jax.data.media import vgg
 from fusion_jax.fusion import Fused
+from fusion_jax.machine import is_one_cpu
 from fusion_jax.models.network import Input, Network, Representation
 from fusion_jax.noise import Noise
 from fusion_jax.substrates import Layer, Product
@@ -79,8 +80,11 @@ class Model:
     ) -> Fused:
         """The task's outputs and the fusion's losses. `key` draws the `chip`'s detector noise.
 
-        A translation model gives the `Logits` of `target`'s tokens, or with none, its best sentence.
+        A translation model gives the `Logits` of `target`, or with none, its best sentence.
         """
+        # A chip's detectors draw their noise by an entry's place in the batch, padding and all.
+        if chip:
+            inputs, target = _without_room((inputs, target))
         # Only training has noise. Scoring is always in float32.
         precision = self.config.train.precision if noise else "float32"
         substrate = BoundSubstrate(self.layers, variables.params["layers"], chip, key, precision)
@@ -106,8 +110,12 @@ class Model:
         substrate: BoundSubstrate,
         noise: Noise,
     ) -> tuple[Fused, Representation]:
+        if not is_one_cpu():
+            inputs, target = _without_room((inputs, target))
         looked_up = {
-            name: dataclasses.replace(inputs[name], values=jnp.asarray(vectors)[inputs[name].values])
+            name: dataclasses.replace(
+                inputs[name], values=jnp.asarray(vectors)[inputs[name].values]
+            )
             for name, vectors in variables.fixed.items()
         }
         for x in self.inputs:
@@ -135,6 +143,12 @@ class Model:
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Model) and self._identity == other._identity
+
+
+def _without_room(columns: Any) -> Any:
+    return jax.tree.map(
+        lambda x: Padded(x.values, x.length), columns, is_leaf=lambda x: isinstance(x, Padded)
+    )
 
 
 def _picture_features(backbone: vgg.Params, pictures: Padded, layer: vgg.Layer) -> Padded:

@@ -42,6 +42,7 @@ def lstm(
     """
     chex.assert_is_divisible(gate_inputs.shape[-1], 4)
     width = gate_inputs.shape[-1] // 4
+    assert first is None or not reverse
     if first is None:
         first = jnp.zeros((len(layout.mask), width), gate_inputs.dtype)
     states = jnp.zeros((*gate_inputs.shape[:-1], width), first.dtype)
@@ -148,4 +149,6 @@ def _masked_update(real: jax.Array, squashed: jax.Array, cell: jax.Array) -> Lst
 
 
 def _by_gate(values: tuple[float, ...], gates: jax.Array) -> np.ndarray:
-    return np.repeat(np.float32(values), gates.shape[-1] // 4).reshape((1,) * (gates.ndim - 1) + (-1,))
+    return np.repeat(np.array(values, np.float32), gates.shape[-1] // 4).reshape(
+        (1,) * (gates.ndim - 1) + (-1,)
+    )

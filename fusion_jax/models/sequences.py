@@ -15,10 +15,14 @@ def attend(
 ) -> jax.Array:
     """softmax(QKᵀ / √d) V for each head, side by side. No step attends to padding."""
     chex.assert_equal_shape([key, value])
-    query, key, value = (x.reshape(*x.shape[:2], heads, -1) for x in (query, key, value))
-    scores = jnp.einsum("bqhd,bkhd->bhqk", query, key) / query.shape[-1] ** 0.5
+    rows, queries, _ = query.shape
+    query, key, value = (
+        x.reshape(*x.shape[:2], heads, -1).swapaxes(1, 2) for x in (query, key, value)
+    )
+    # XLA transposes the right factor, and a search has far fewer queries than keys.
+    scores = (key @ query.mT).mT / query.shape[-1] ** 0.5
     weights = _masked_softmax(scores, mask[:, None, None, :])
-    return jnp.einsum("bhqk,bkhd->bqhd", weights, value).reshape(*query.shape[:2], -1)
+    return (weights @ value).swapaxes(1, 2).reshape(rows, queries, -1)
 
 
 def sinusoids(steps: int, width: int) -> np.ndarray:

@@ -11,7 +11,6 @@ import jax
 import tqdm
 
 from fusion_jax.machine import is_one_cpu
-from fusion_jax.models.losses import training_chip
 from fusion_jax.models.memory import rows_that_fit
 from fusion_jax.models.model import Model
 from fusion_jax.training import hosts, sharding
@@ -104,13 +103,11 @@ def _train_epoch(
 ) -> dict[Stage, _Outcome]:
     model, teacher, examples = cohort[0].model, cohort[0].teacher, cohort[0].material.examples
     states, courses, logs = [x.state for x in cohort], [x.course for x in cohort], []
-    # A chip's detectors draw their noise by an entry's place in the batch, padding and all.
-    packs = is_one_cpu() and not training_chip(model)
     for dispatches in zip(*(stage.dispatches(epoch) for stage in cohort), strict=True):
         if given_up and given_up.is_set():
             return {}
         # The host gathers these batches while the devices work on the last ones.
-        batches = [examples.batch(x.rows, x.steps, x.room if packs else ()) for x in dispatches]
+        batches = [examples.batch(x.rows, x.steps, x.room) for x in dispatches]
         batches = sharding.shard_rows(batches, axis=1)
         jax.block_until_ready(states[0].step)
         count = dispatches[0].real

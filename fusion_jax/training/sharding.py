@@ -1,11 +1,12 @@
 """Data parallelism: every device holds the model, and a share of each batch's rows."""
 
-import functools
 from typing import Any, TypeVar
 
 import jax
 import numpy as np
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
+
+from fusion_jax import machine
 
 _Tree = TypeVar("_Tree")
 
@@ -46,8 +47,6 @@ def fetch(tree: _Tree) -> _Tree:
     return jax.device_get(tree if jax.process_count() == 1 else replicate(tree))
 
 
-@functools.cache
 def _mesh() -> Mesh:
-    devices = sorted(jax.devices(), key=lambda device: device.process_index)
     # Explicit axes would need a sharding rule for every lookup of an embedding.
-    return Mesh(devices, ("rows",), axis_types=(AxisType.Auto,))
+    return Mesh(machine.devices(), ("rows",), axis_types=(AxisType.Auto,))

@@ -1,5 +1,7 @@
 """Each gradient that is written out, against automatic differentiation of the plain formula."""
 
+import functools
+
 import chex
 import jax
 import jax.numpy as jnp
@@ -9,9 +11,10 @@ import pytest
 import tiny
 
 import fusion_jax
-from fusion_jax.matmul import apply_matrix
+from fusion_jax.matmul import apply_matrix, as_factor
+from fusion_jax.models.layouts import lay_out
 from fusion_jax.models.recurrence import lstm, lstm_cell
-from fusion_jax.tasks.entropy import cross_entropy
+from fusion_jax.tasks.translation.logits import Logits, Words
 
 RNG = np.random.default_rng(0)
 
@@ -31,46 +34,70 @@ def assert_same_gradients(found, expected, *arguments, atol=1e-5):
 
 
 @pytest.mark.parametrize("reverse", [False, True])
-def test_the_lstm(reverse):
-    mask = np.arange(4) < np.array([[4], [2], [0]])
+@pytest.mark.parametrize("room", [None, 6, 8])
+def test_the_lstm(reverse, room):
+    mask = np.arange(5) < np.array([[4], [2], [0]])
+    layout = lay_out(mask, room)
 
     def share(matrix, hidden, step):
         # Not linear, and not the same at each step, as on a noisy chip.
-        return jnp.tanh(hidden @ matrix) * (1 + jnp.reshape(step, (*jnp.shape(step), 1, 1)))
+        return jnp.tanh(hidden @ matrix) * (1 + jnp.reshape(step, (-1,) + (1,) * (hidden.ndim - 1)))
 
     def found(gates, matrix, first):
-        return lstm(gates, mask, lambda *x: share(matrix, *x), reverse=reverse, first=first)
+        recurrent = functools.partial(share, matrix)
+        return layout.unpack(
+            lstm(
+                layout.pack(gates),
+                layout,
+                recurrent,
+                reverse=reverse,
+                first=None if reverse else first,
+            )
+        )
 
     def plain(gates, matrix, first):
-        state, states = (first, first), {}
-        for step in range(4)[:: -1 if reverse else 1]:
+        state, states = (first * (not reverse),) * 2, {}
+        for step in range(5)[:: -1 if reverse else 1]:
             state = lstm_cell(gates[:, step] + share(matrix, state[0], step), state[1])
             state = [x * mask[:, step, None] for x in state]
             states[step] = state[0]
-        return jnp.stack([states[step] for step in range(4)], axis=1)
+        return jnp.stack([states[step] for step in range(5)], axis=1)
 
-    assert_same_gradients(found, plain, normal(3, 4, 8), normal(2, 8), normal(3, 2))
+    assert_same_gradients(found, plain, normal(3, 5, 8), normal(2, 8), normal(3, 2))
 
 
 @pytest.mark.parametrize("smoothing", [0.0, 0.2])
-def test_the_cross_entropy(smoothing):
-    targets = RNG.integers(7, size=(3, 2))
+@pytest.mark.parametrize("room", [None, 4])
+@pytest.mark.parametrize(
+    ("precision", "size", "atol"), [("float32", 30, 1e-3), ("bfloat16", 1, 0.05)]
+)
+def test_the_cross_entropy_of_the_output_layer(smoothing, room, precision, size, atol):
+    targets, mask = jnp.array([[6, 0], [3, 0], [0, 0]]), np.arange(2) < np.array([[2], [1], [0]])
+    layout = lay_out(mask, room)
     wanted = optax.smooth_labels(jax.nn.one_hot(targets, 7), smoothing)
-    assert_same_gradients(
-        lambda x: cross_entropy(x, targets, smoothing),
-        lambda x: optax.softmax_cross_entropy(x, wanted),
-        5 * normal(3, 2, 7),
-    )
+
+    def found(x, *words):
+        logits = Logits(layout.pack(x), layout, Words(*words), precision)
+        return logits.cross_entropy(targets, smoothing)
+
+    def plain(x, embedding, bias):
+        return mask * optax.softmax_cross_entropy(x @ embedding.T + bias[None, None], wanted)
+
+    assert_same_gradients(found, plain, normal(3, 2, 4), size * normal(7, 4), normal(7), atol=atol)
 
 
 @pytest.mark.parametrize(("precision", "atol"), [("float32", 1e-4), ("bfloat16", 0.08)])
 @pytest.mark.parametrize("sizes", [(1, 1, 1), (1, 5, 3), (6, 3, 1), (40, 48, 64), (40, 64, 48)])
 @pytest.mark.parametrize("mapped", [False, True])
-def test_a_linear_layer(precision, atol, sizes, mapped):
+@pytest.mark.parametrize("in_loop", [False, True])
+def test_a_linear_layer(precision, atol, sizes, mapped, in_loop):
+    def layer(x, matrix):
+        return apply_matrix(x, matrix, precision, as_factor(matrix, precision) if in_loop else None)
+
     rows, inputs, outputs = sizes
     seeds, transform = ((2,), jax.vmap) if mapped else ((), lambda x: x)
     assert_same_gradients(
-        transform(lambda x, matrix: apply_matrix(x, matrix, precision)),
+        transform(layer),
         transform(lambda x, matrix: x @ matrix.T),
         normal(*seeds, rows, inputs),
         normal(*seeds, outputs, inputs) / inputs,

@@ -3,9 +3,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from scipy import special, stats
 
 from fusion_jax.models import recurrence, sequences
+from fusion_jax.models.layouts import lay_out
 from fusion_jax.noise import Noise
 
 RNG = np.random.default_rng(0)
@@ -14,9 +17,12 @@ MASK = np.arange(5) < LENGTHS[:, None]
 
 
 @pytest.mark.parametrize("reverse", [False, True])
-def test_the_lstm_equals_a_plain_loop_over_the_real_steps(reverse):
+@pytest.mark.parametrize("room", [None, 7, 9])
+def test_the_lstm_equals_a_plain_loop_over_the_real_steps(reverse, room):
     gates, matrix = RNG.normal(size=(3, 5, 12)), RNG.normal(size=(3, 12))
-    found = recurrence.lstm(jnp.array(gates), MASK, lambda h, _: h @ matrix, reverse=reverse)
+    layout = lay_out(MASK, room)
+    packed = layout.pack(jnp.array(gates))
+    found = layout.unpack(recurrence.lstm(packed, layout, lambda h, _: h @ matrix, reverse=reverse))
     expected = np.zeros((3, 5, 3))
     for row, length in enumerate(LENGTHS):
         hidden = cell = np.zeros(3)
@@ -25,6 +31,15 @@ def test_the_lstm_equals_a_plain_loop_over_the_real_steps(reverse):
             cell = special.expit(f + 1) * cell + special.expit(i) * np.tanh(g)
             expected[row, step] = hidden = special.expit(o) * np.tanh(cell)
     np.testing.assert_allclose(found, expected, atol=1e-5)
+
+
+@given(st.lists(st.integers(0, 5), min_size=3, max_size=3), st.sampled_from([None, 15, 16]))
+def test_a_layout_loses_only_padding_and_changes_no_dropout(lengths, room):
+    mask, x = np.arange(5) < np.array(lengths)[:, None], jnp.arange(1.0, 31.0).reshape(3, 5, 2)
+    layout, noise = lay_out(mask, room), Noise(jax.random.key(0))
+    dropped = noise.for_rows(layout.positions).dropout("a", layout.pack(x), 0.5)
+    expected = noise.dropout("a", x, 0.5) * mask[..., None]
+    np.testing.assert_array_equal(layout.unpack(dropped), expected)
 
 
 def test_self_attention_equals_flax():

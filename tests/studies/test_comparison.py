@@ -225,7 +225,12 @@ def test_other_work_in_the_folder_is_left_alone(comparison, tmp_path):
         fusion_jax.compare(CONFIG, tmp_path, **ASKED)
 
 
-def test_seeds_with_sequences_stages_and_early_stops_train_together_as_alone(tmp_path, monkeypatch):
+@pytest.mark.parametrize("mapped", [False, True])
+def test_seeds_with_sequences_stages_and_early_stops_train_together_as_alone(
+    tmp_path, monkeypatch, request, mapped
+):
+    if mapped:
+        request.getfixturevalue("two_devices")
     config = tiny.config(
         data__modalities=["text", "voice"],
         encoder__kind="auto",
@@ -239,11 +244,11 @@ def test_seeds_with_sequences_stages_and_early_stops_train_together_as_alone(tmp
     monkeypatch.setattr(cohort, "train_together", lambda *x: sizes.add(len(x[2])) or real(*x))
     folders = {seed: tmp_path / str(seed) for seed in (0, 1, 2)}
     together = fusion_jax.train_seeds(config, folders, data=tiny.mixed())
-    assert sizes == {3}
+    assert sizes == ({3} if mapped else set())
     assert len({len(run.history) for run in together}) > 1
     for run in together:
         alone = fusion_jax.train(
             run.config, tmp_path / f"alone{run.config.seed}", data=tiny.mixed()
         )
         assert len(run.history) == len(alone.history)
-        tiny.assert_same_params(run, alone, atol=2e-3)
+        tiny.assert_same_params(run, alone, atol=2e-3 if mapped else 0)

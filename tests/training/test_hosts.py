@@ -14,9 +14,7 @@ from fusion_jax.training.hosts import join_hosts
 def start_pair(flags):
     with socket.create_server(("127.0.0.1", 0)) as free:
         meeting = [f"--coordinator=127.0.0.1:{free.getsockname()[1]}", "--processes=2"]
-    return [
-        tiny.start(*flags, *meeting, f"--process={at}", JAX_NUM_CPU_DEVICES="1") for at in (0, 1)
-    ]
+    return [tiny.start(*flags, *meeting, f"--process={at}") for at in (0, 1)]
 
 
 def test_two_processes_give_the_result_of_one_and_resume_when_killed(tmp_path):

@@ -1,5 +1,6 @@
+from unittest import mock
+
 import chex
-import jax
 import numpy as np
 import pytest
 import tiny
@@ -8,11 +9,13 @@ from hypothesis import strategies as st
 from tensorboardX.proto.event_pb2 import Event
 
 import fusion_jax
-from fusion_jax.data import batching
+from fusion_jax.data import batching, dealing
+from fusion_jax.data.buckets import make_buckets
 from fusion_jax.fusion import METHODS, Fused, Fusion, concat_fusion
 from fusion_jax.models.building import initialise
 from fusion_jax.models.embeddings import enlargement
 from fusion_jax.objectives import masked_loss
+from fusion_jax.training import sharding
 from fusion_jax.training import stage as staging
 
 DATA = tiny.vectors()
@@ -42,8 +45,8 @@ def test_the_selected_checkpoint_is_the_one_scored_and_patience_stops_the_run(tm
 
 def test_steps_to_a_dispatch_change_nothing_but_the_order(tmp_path, monkeypatch):
     def in_order(examples, buckets, *, steps_per_dispatch, **rest):
-        (whole,) = batching.epoch_dispatches(examples, buckets, steps_per_dispatch=64, **rest)
-        return [batching.Dispatch(np.stack([x, x * 0 - 1]), whole.steps, 1) for x in whole.rows]
+        (whole,) = dealing.epoch_dispatches(examples, buckets, steps_per_dispatch=64, **rest)
+        return [whole._replace(rows=np.stack([x, x * 0 - 1]), real=1) for x in whole.rows]
 
     many = train(tmp_path / "many")
     monkeypatch.setattr(staging, "epoch_dispatches", in_order)
@@ -57,11 +60,11 @@ def test_steps_to_a_dispatch_change_nothing_but_the_order(tmp_path, monkeypatch)
         {"fusion__method": "low_rank", "substrate__kind": "photonic", "encoder__kind": "mlp"},
     ],
 )
-def test_two_devices_give_the_result_of_one(tmp_path, changes):
-    assert jax.local_device_count() == 2
+def test_two_devices_give_the_result_of_one(tmp_path, changes, two_devices):
+    assert sharding.device_count() == 2
     np.savez(tmp_path / "data.npz", **tiny.mixed())
     changes = {**changes, "data__path": tmp_path / "data.npz", "train__select": "last"}
-    tiny.finish(*tiny.flags(**changes), f"--workdir={tmp_path}/one", JAX_NUM_CPU_DEVICES="1")
+    tiny.finish(*tiny.flags(**changes), f"--workdir={tmp_path}/one")
     one, two = fusion_jax.load_run(tmp_path / "one"), train(tmp_path / "two", None, **changes)
     chex.assert_trees_all_close(one.history[-1]["train"], two.history[-1]["train"], rtol=1e-3)
     outputs = [tiny.probabilities(run.predict(tmp_path / "data.npz")) for run in (one, two)]
@@ -138,14 +141,15 @@ def test_an_epoch_holds_each_row_once_and_whole(rows, batch_size, devices, shape
     steps = [np.full(n, row, np.int32) for row, n in enumerate(lengths)]
     take = lambda at, size: batching.pad_sequences(steps, at, size, np.int32(-1))  # noqa: E731
     examples = batching.Examples({"x": batching.Prepared(lengths, take)})
-    buckets = batching.make_buckets(examples, np.arange(rows), batch_size, shapes)
+    buckets = make_buckets(examples, np.arange(rows), batch_size, shapes)
     plan = {"seed": 0, "epoch": 1, "batch_size": batch_size, "steps_per_dispatch": 5}
     counts, seen = np.zeros(rows, int), set()
-    for dispatch in batching.epoch_dispatches(examples, buckets, devices=devices, **plan):
+    for dispatch in dealing.epoch_dispatches(examples, buckets, devices=devices, **plan):
         batch = examples.batch(dispatch.rows, dispatch.steps)
         assert batch.mask.shape[1] % devices == 0
         assert batch.mask.sum(axis=1).max() <= batch_size
         assert not batch.mask[dispatch.real :].any()
+        assert batch.inputs["x"].length.sum(axis=1).max() <= dispatch.room[0]
         values = batch.inputs["x"].values[batch.mask]
         counts += np.bincount(values[values >= 0], minlength=rows)
         seen.add(batch.inputs["x"].values.shape)
@@ -153,14 +157,47 @@ def test_an_epoch_holds_each_row_once_and_whole(rows, batch_size, devices, shape
     assert len(seen) <= shapes
 
 
+@pytest.mark.parametrize("redeals", [0, 100])
+@given(st.integers(0, 1000), st.integers(1, 300), st.integers(1, 40))
+def test_every_batch_fits_one_room_whatever_the_seed_and_epoch(redeals, seed, rows, batch_size):
+    lengths = np.random.default_rng(seed).pareto(1.5, size=(2, rows)).astype(int)
+    columns = {
+        name: batching.Prepared(x, lambda at, _: at) for name, x in zip("ab", lengths, strict=True)
+    }
+    examples, rooms = batching.Examples(columns), set()
+    buckets = make_buckets(examples, np.arange(rows), batch_size, 1)
+    for epoch in range(3):
+        plan = {"seed": epoch, "epoch": epoch, "batch_size": batch_size, "steps_per_dispatch": 300}
+        with mock.patch.object(dealing, "_MOST_REDEALS", redeals):
+            (dispatch,) = dealing.epoch_dispatches(examples, buckets, **plan)
+        real = dispatch.rows >= 0
+        assert sorted(dispatch.rows[real]) == list(range(rows))
+        assert ((lengths[:, dispatch.rows] * real).sum(axis=2).max(axis=1) <= dispatch.room).all()
+        rooms.add(dispatch.room)
+    assert len(rooms) == 1
+
+
+def test_batches_that_fit_their_room_are_still_random():
+    lengths = np.random.default_rng(0).integers(10, 30, size=3200)
+    examples = batching.Examples({"x": batching.Prepared(lengths, lambda at, _: at)})
+    buckets = make_buckets(examples, np.arange(3200), 32, 1)
+    plan = {"seed": 0, "batch_size": 32, "steps_per_dispatch": 100}
+    first, second = (
+        dealing.epoch_dispatches(examples, buckets, epoch=x, **plan)[0] for x in (1, 2)
+    )
+    assert first.room[0] < 1.1 * 32 * lengths.mean()
+    # Two random batches share a third of a row on average.
+    assert max(len({*a} & {*b}) for a in first.rows for b in second.rows) < 7
+
+
 def test_processes_get_their_own_shares_of_the_same_batches():
     examples = batching.Examples(
         {"x": batching.Prepared(np.ones(50, int), lambda at, _: at, False)}
     )
-    buckets = batching.make_buckets(examples, np.arange(50), 8, 1)
+    buckets = make_buckets(examples, np.arange(50), 8, 1)
     plan = {"seed": 3, "epoch": 2, "batch_size": 8, "steps_per_dispatch": 64, "devices": 4}
     whole, first, second = (
-        batching.epoch_dispatches(examples, buckets, process=process, **plan)[0].rows
+        dealing.epoch_dispatches(examples, buckets, process=process, **plan)[0].rows
         for process in [(0, 1), (0, 2), (1, 2)]
     )
     assert np.array_equal(np.hstack([first, second]), whole)

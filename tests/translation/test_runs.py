@@ -63,6 +63,18 @@ def text_run(tmp_path_factory):
     return run
 
 
+def test_two_devices_which_keep_the_padding_give_the_result_of_one(tmp_path, request):
+    changes = {"train__epochs": 2, "train__select": "last", "decoder__dropout": 0.2}
+    one = train(tmp_path / "one", **changes)
+    # More rows than one CPU searches at once.
+    rows = tiny.take(DATA, slice(150))
+    sentences = one.predict(rows)["prediction"].tolist()
+    request.getfixturevalue("two_devices")
+    assert one.predict(rows)["prediction"].tolist() == sentences
+    two = train(tmp_path / "two", **changes)
+    assert two.history[-1]["train"] == pytest.approx(one.history[-1]["train"], rel=1e-3)
+
+
 CASES = [
     ("concat", "dense"),
     ("transfusion", "dense"),

@@ -22,14 +22,14 @@ def language(seed):
     return special.log_softmax(logits, axis=-1).astype("f")
 
 
-@functools.partial(jax.jit, static_argnums=1)
-def search(table, beam, length_penalty):
-    def advance(before, tokens, step):
-        return tokens, table[jnp.arange(len(LIMITS))[:, None], before, tokens]
+@functools.partial(jax.jit, static_argnums=(1, 3))
+def search(table, beam, length_penalty, at_once=None, limits=LIMITS):
+    def advance(before, tokens, table, step):
+        return tokens, table[jnp.arange(len(table))[:, None], before, tokens]
 
     start = jnp.full(len(LIMITS), END)
     settings = {"steps": STEPS, "end": END, "beam": beam, "length_penalty": length_penalty}
-    return beam_search(advance, start, jnp.array(LIMITS), **settings)
+    return beam_search(advance, start, jnp.array(limits), given=table, at_once=at_once, **settings)
 
 
 def padded(sentence):
@@ -63,6 +63,41 @@ def test_a_wide_beam_is_exhaustive(seed, length_penalty):
     assert not found.tokens[-1].any()
 
 
+@pytest.mark.parametrize("at_once", [1, 2, 4])
+@given(st.integers(0, 10_000), st.lists(st.integers(0, STEPS), min_size=5, max_size=5))
+def test_searching_a_few_rows_at_a_time_changes_nothing(at_once, seed, limits):
+    found, expected = (search(language(seed), 3, 1.0, x, np.array(limits)) for x in (at_once, None))
+    np.testing.assert_array_equal(found.tokens, expected.tokens)
+    np.testing.assert_allclose(found.scores, expected.scores, atol=1e-5)
+
+
+@given(st.integers(0, 10_000))
+def test_a_narrow_beam_equals_a_plain_search_over_many_chunks_of_words(seed):
+    table = np.random.default_rng(seed).normal(size=(2, 70, 70)).astype("f")
+    table[..., END] += 2
+    table = special.log_softmax(table, axis=-1)
+    for row, found in enumerate(search_pairs(table).tokens.tolist()):
+        beams = [(0.0, ())]
+        for _ in range(STEPS):
+            ended = [x for x in beams if END in x[1]]
+            longer = [
+                (total + table[row, (END, *words)[-1], word], (*words, word))
+                for total, words in beams
+                if END not in words
+                for word in range(70)
+            ]
+            beams = sorted(ended + longer, reverse=True)[:3]
+        assert found == padded(max(beams, key=lambda x: x[0] / len(x[1]))[1])
+
+
+@jax.jit
+def search_pairs(table):
+    def advance(state, tokens, table, step):
+        return state, table[jnp.arange(2)[:, None], tokens]
+
+    return beam_search(advance, (), jnp.full(2, STEPS), given=table, steps=STEPS, end=END, beam=3)
+
+
 @pytest.mark.parametrize("words", [33, 200])
 def test_a_large_vocabulary_gives_the_best_two_words_and_their_probability(words):
     first, second = np.random.default_rng(words).normal(size=(2, 6, words)).astype("f")
@@ -70,7 +105,7 @@ def test_a_large_vocabulary_gives_the_best_two_words_and_their_probability(words
     # Of the three likeliest first words, the third alone makes the second word nearly certain.
     third = np.argsort(first)[:, -3]
 
-    def advance(state, tokens, step):
+    def advance(state, tokens, given, step):
         sharpness = jnp.where(tokens == third[:, None], 50, 0)[..., None]
         return state, jnp.where(step == 0, first[:, None], sharpness * second[:, None])
 

@@ -27,7 +27,7 @@ _SHARPNESS = 4.0
 # At full size the fused vector drowns the embeddings, and the first epochs go to muting it.
 _FUSED_SCALE = 0.15
 # Enough hypotheses to fill a CPU. More would only idle while the batch's last sentences end.
-_SEARCHED_AT_ONCE = 240
+_SEARCHED_AT_ONCE = 320
 _NEVER = -1e30
 
 
@@ -71,7 +71,9 @@ class _Layers(NamedTuple):
         scale = jnp.broadcast_to(self.scale, x.shape)
         return self._dropout("output", jax.nn.standardize(x) * scale)
 
-    def _linear(self, name: str, x: jax.Array, features: int, bias: float | None = 0.0) -> jax.Array:
+    def _linear(
+        self, name: str, x: jax.Array, features: int, bias: float | None = 0.0
+    ) -> jax.Array:
         return self.substrate.linear(f"decoder/{name}", x, features, bias=bias, step=self.step)
 
     def _dropout(self, name: str, x: jax.Array) -> jax.Array:

@@ -108,17 +108,11 @@ def _begin(state: Any, limits: jax.Array, beam: int, steps: int, end: int) -> _B
 
 
 def _extend(beams: _Beams, state: Any, logits: jax.Array, end: int) -> _Beams:
-    count, beam, steps = beams.tokens.shape
-    rows, (choices, words) = jnp.arange(count)[:, None], _likeliest(logits, beam)
-    # All that can follow a finished sentence is a zero, at no cost.
-    resting = jnp.where(jnp.arange(choices.shape[-1]) == 0, 0, -jnp.inf)[None, None]
-    totals = beams.log_probability[..., None] + jnp.where(beams.done[..., None], resting, choices)
-    log_probability, best = jax.lax.top_k(totals.reshape(count, -1), beam)
-    parent, choice = jnp.divmod(best, choices.shape[-1])
+    count, _, steps = beams.tokens.shape
+    rows, (log_probability, parent, token) = jnp.arange(count)[:, None], _likeliest(beams, logits)
     state, tokens, length, done = jax.tree.map(
         lambda x: x[rows, parent], (state, beams.tokens, beams.length, beams.done)
     )
-    token = jnp.where(done, 0, words[rows, parent, choice])
     tokens = jnp.where(jnp.arange(steps)[None, None] == length[..., None], token[..., None], tokens)
     length += ~done
     stops = (token == end) | (length >= beams.limit[:, None]) | jnp.isneginf(log_probability)
@@ -131,18 +125,29 @@ def _best(beams: _Beams, length_penalty: float) -> Hypotheses:
     return Hypotheses(tokens, scores.max(axis=1))
 
 
-def _likeliest(logits: jax.Array, count: int) -> tuple[jax.Array, jax.Array]:
-    """The log-probabilities and numbers of the `count` likeliest words.
+def _likeliest(beams: _Beams, logits: jax.Array) -> tuple[jax.Array, ...]:
+    """The log-probability, parent and last word of each row's `beam` likeliest continuations.
 
-    They lie in the `count` chunks with the highest peaks, and a maximum costs far less than a sort.
+    They lie in the `beam` chunks with the highest peaks, and a maximum costs far less than a sort.
     """
-    *rows, size = logits.shape
-    spare = [(0, 0)] * len(rows) + [(0, -size % _CHUNK)]
-    chunks = jnp.pad(logits, spare, constant_values=-jnp.inf).reshape(*rows, -1, _CHUNK)
-    peaks = chunks.max(axis=-1)
-    highest = jax.lax.top_k(peaks, min(count, peaks.shape[-1]))[1]
-    kept = jnp.take_along_axis(chunks, highest[..., None], axis=-2).reshape(*rows, -1)
-    best, place = jax.lax.top_k(kept, min(count, size))
-    words = jnp.take_along_axis(highest, place // _CHUNK, axis=-1) * _CHUNK + place % _CHUNK
+    count, beam, size = logits.shape
+    padded = jnp.pad(logits, ((0, 0), (0, 0), (0, -size % _CHUNK)), constant_values=-jnp.inf)
+    chunks, rows = padded.reshape(count, beam, -1, _CHUNK), jnp.arange(count)[:, None]
+    # Without the barrier, XLA would go through the logits again for the peak of the peaks.
+    peaks = jax.lax.optimization_barrier(chunks.max(axis=-1))
     peak = peaks.max(axis=-1, keepdims=True)
-    return best - peak - jnp.log(jnp.exp(logits - peak).sum(axis=-1, keepdims=True)), words
+    normaliser = peak + jnp.log(jnp.exp(logits - peak).sum(axis=-1, keepdims=True))
+
+    def top(logits: jax.Array, words: jax.Array, parent: jax.Array) -> tuple[jax.Array, ...]:
+        # All that can follow a finished sentence is a zero, at no cost.
+        resting = jnp.where(words == 0, 0, -jnp.inf)
+        gain = jnp.where(beams.done[rows, parent, None], resting, logits - normaliser[rows, parent])
+        totals = beams.log_probability[rows, parent, None] + gain
+        best, place = jax.lax.top_k(totals.reshape(count, -1), beam)
+        at, entry = jnp.divmod(place, totals.shape[-1])
+        return best, parent[rows, at], jnp.broadcast_to(words, totals.shape)[rows, at, entry]
+
+    every = jnp.broadcast_to(jnp.arange(beam), (count, beam))
+    _, parent, chunk = top(peaks, jnp.arange(peaks.shape[-1])[None, None], every)
+    words = chunk[..., None] * _CHUNK + jnp.arange(_CHUNK)[None, None]
+    return top(chunks[rows, parent, chunk], words, parent)
