@@ -69,7 +69,8 @@ def ordered_batches(
     process: tuple[int, int] = (0, 1),
 ) -> Iterator[tuple[np.ndarray, Batch]]:
     """Every row once, for scoring: each batch's row numbers, and this process's share of it."""
-    batch_size = min(batch_size, int(2 ** math.ceil(math.log2(len(rows)))))
+    # Few sizes, so that the validation and test rows share their compiled code.
+    batch_size = min(batch_size, 8 ** math.ceil((len(rows) - 1).bit_length() / 3))
     for bucket in make_buckets(examples, rows, batch_size, most_shapes, rounded=True):
         # A search goes on until its batch's last sentence ends, so the long ones start first.
         by_length = _longest_first(examples, bucket.rows)

@@ -77,9 +77,9 @@ class BoundSubstrate(Substrate):
         # Formed here, outside any scan. The compiler drops those that go unused.
         self._matrices = layer_weights.matrices(ideal, weights)
         self._factors = {
-            name: as_factor(matrix, precision)
+            name: as_factor(matrix, "float32" if layers[name].kind == "photonic" else precision)
             for name, matrix in self._matrices.items()
-            if layers[name].per_token and layers[name].kind != "photonic"
+            if layers[name].per_token
         }
         self._inputs: dict[str, jax.Array] = {}
 
@@ -136,11 +136,12 @@ class BoundSubstrate(Substrate):
         return photonics.detect(realised[name], x, chip.spec, key, ranges[name] if ranges else None)
 
     def _through_matrix(self, name: str, x: jax.Array, in_loop: bool = False) -> jax.Array:
+        matrix, factor = self._matrices[name], self._factors[name] if in_loop else None
         if self._layers[name].kind != "photonic":
-            factor = self._factors.get(name) if in_loop else None
-            return apply_matrix(x, self._matrices[name], self.precision, factor)
+            return apply_matrix(x, matrix, self.precision, factor)
         # An ideal chip is the reference for errors of 1e-3, which a GPU's default would hide.
-        return jnp.einsum("...i,oi->...o", x, self._matrices[name], precision="highest")
+        with jax.default_matmul_precision("highest"):
+            return apply_matrix(x, matrix, "float32", factor)
 
     def _contracts_cores(self, layer: Layer, x: jax.Array) -> bool:
         rows = math.prod(x.shape[:-1])
