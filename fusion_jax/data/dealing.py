@@ -11,7 +11,7 @@ from fusion_jax.data.buckets import Bucket, make_buckets, round_up
 
 # The most that one dispatch may hold of its batches' numbers.
 _DISPATCH_BYTES = 64 * 2**20
-_ROOM_MULTIPLE, _MOST_REDEALS = 16, 100
+_ROOM_MULTIPLE, _MOST_REDEALS = 8, 100
 
 
 class Dispatch(NamedTuple):

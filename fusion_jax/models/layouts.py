@@ -12,11 +12,23 @@ import jax.numpy as jnp
 
 from fusion_jax.models.sequences import zero_padding
 
+# With a larger share of real steps, fewer lanes save less than their further steps cost.
+_SPARSE = 0.75
+
 
 @dataclasses.dataclass(frozen=True)
 class Layout(abc.ABC):
     # (batch, steps), true for the real steps, which lead.
     mask: jax.Array
+
+    @property
+    @abc.abstractmethod
+    def lanes(self) -> jax.Array:
+        """The mask as a scan meets it: (lanes, steps). Unless they are shared, a lane is a row."""
+
+    def with_shared_lanes(self) -> "Layout":
+        """Where that saves work, two rows follow each other in a lane, with padding between."""
+        return self
 
     @property
     @abc.abstractmethod
@@ -33,7 +45,7 @@ class Layout(abc.ABC):
 
     @abc.abstractmethod
     def read(self, packed: jax.Array, step: jax.Array) -> jax.Array:
-        """One step of every row, as (batch, width). It may hold anything finite on padding."""
+        """One step of every lane, as (lanes, width). It may hold anything finite on padding."""
 
     @abc.abstractmethod
     def write(self, packed: jax.Array, step: jax.Array, values: jax.Array) -> jax.Array: ...
@@ -52,13 +64,17 @@ def lay_out(mask: jax.Array, room: int | None = None) -> Layout:
     # Padding and spare room point past the end, where a read gives zeros and a write is dropped.
     slots = jnp.where(mask, jnp.cumsum(mask).reshape(mask.shape) - 1, room).ravel()
     places = jnp.full(room, mask.size).at[slots].set(jnp.arange(mask.size), mode="drop")
-    return _Packed(mask, slots, places)
+    return _Packed(mask, slots, places, slots.reshape(mask.shape))
 
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class _Whole(Layout):
     """(steps, batch, ...), in which rows can be spread over devices."""
+
+    @property
+    def lanes(self) -> jax.Array:
+        return self.mask
 
     @property
     def steps(self) -> int:
@@ -85,10 +101,30 @@ class _Packed(Layout):
     # From the flattened (batch, steps) to the room, and back.
     slots: jax.Array
     places: jax.Array
+    # (lanes, steps): the slots in the order of a scan.
+    route: jax.Array
+
+    @property
+    def lanes(self) -> jax.Array:
+        return self.route < len(self.places)
+
+    def with_shared_lanes(self) -> Layout:
+        (rows, steps), room = self.mask.shape, len(self.places)
+        if rows % 2 or room > _SPARSE * self.mask.size:
+            return self
+        # The longest row with the shortest, and so on, which makes the lanes about equally long.
+        lengths = self.mask.sum(axis=1)
+        short, long = jnp.split(jnp.argsort(lengths)[:, None], 2)
+        step, handover = jnp.arange(2 * steps + 1)[None], lengths[long[::-1]] + 1
+        row = jnp.where(step < handover, long[::-1], short)
+        step = jnp.where(step < handover, step, step - handover)
+        return dataclasses.replace(
+            self, route=self.route.at[row, step].get(mode="fill", fill_value=room)
+        )
 
     @property
     def steps(self) -> jax.Array:
-        return self.mask.any(axis=0).sum()
+        return (self.lanes * jnp.arange(1, self.route.shape[1] + 1)[None]).max()
 
     def pack(self, x: jax.Array) -> jax.Array:
         return _move(x.reshape(-1, *x.shape[2:]), self.places, self.slots)
@@ -97,13 +133,10 @@ class _Packed(Layout):
         return _move(packed, self.slots, self.places).reshape(*self.mask.shape, -1)
 
     def read(self, packed: jax.Array, step: jax.Array) -> jax.Array:
-        return packed.at[self._slots_of(step)].get(mode="clip", wrap_negative_indices=False)
+        return packed.at[self.route[:, step]].get(mode="clip", wrap_negative_indices=False)
 
     def write(self, packed: jax.Array, step: jax.Array, values: jax.Array) -> jax.Array:
-        return packed.at[self._slots_of(step)].set(values, mode="drop", wrap_negative_indices=False)
-
-    def _slots_of(self, step: jax.Array) -> jax.Array:
-        return self.slots.reshape(self.mask.shape)[:, step]
+        return packed.at[self.route[:, step]].set(values, mode="drop", wrap_negative_indices=False)
 
 
 @jax.custom_vjp

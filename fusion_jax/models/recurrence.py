@@ -44,7 +44,8 @@ def lstm(
     width = gate_inputs.shape[-1] // 4
     assert first is None or not reverse
     if first is None:
-        first = jnp.zeros((len(layout.mask), width), gate_inputs.dtype)
+        layout = layout.with_shared_lanes()
+        first = jnp.zeros((len(layout.lanes), width), gate_inputs.dtype)
     states = jnp.zeros((*gate_inputs.shape[:-1], width), first.dtype)
     one_step = _opened(recurrent, first, jnp.int32(0))
     all_steps = _opened(recurrent, states, _step_numbers(layout))
@@ -75,9 +76,11 @@ def _forward(
     first: jax.Array,
     gate_inputs: jax.Array,
 ) -> tuple[jax.Array, tuple]:
+    real = layout.lanes
+
     def advance(step: jax.Array, state: LstmState) -> tuple[LstmState, tuple]:
         gates = _squash(layout.read(gate_inputs, step) + one_step(state[0], step))
-        after = _masked_update(layout.mask[:, step], gates, state[1])
+        after = _masked_update(real[:, step], gates, state[1])
         return after, (gates, after[0], state[1])
 
     blank = jnp.zeros((*gate_inputs.shape[:-1], first.shape[-1]), first.dtype)
@@ -88,15 +91,17 @@ def _forward(
 def _backward(reverse: bool, kept: tuple, to_states: jax.Array) -> tuple:
     """The weights' gradient is one large product after the scan, not a small one in each step."""
     one_step, all_steps, layout, first, all_gates, states, cells = kept
-    whole = layout.unpack(states)
-    parts = [whole[:, 1:], first[:, None]] if reverse else [first[:, None], whole[:, :-1]]
+    whole, real = layout.unpack(states), layout.lanes
+    # Lanes are shared only where `first` is all zeros.
+    start = jnp.resize(first, (len(whole), 1, first.shape[-1]))
+    parts = [whole[:, 1:], start] if reverse else [start, whole[:, :-1]]
     earlier = layout.pack(jnp.concatenate(parts, axis=1))
 
     def retreat(step: jax.Array, to_state: LstmState) -> tuple[LstmState, tuple]:
         gates, cell, hidden, to_output = (
             layout.read(x, step) for x in (all_gates, cells, earlier, to_states)
         )
-        update = functools.partial(_masked_update, layout.mask[:, step])
+        update = functools.partial(_masked_update, real[:, step])
         to_gates, to_cell = jax.vjp(update, gates, cell)[1]((to_state[0] + to_output, to_state[1]))
         to_gates *= _by_gate(_SLOPES, gates) * (1 - gates**2)
         (to_hidden,) = jax.vjp(lambda x: one_step(x, step), hidden)[1](to_gates)

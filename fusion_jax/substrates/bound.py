@@ -73,7 +73,7 @@ class BoundSubstrate(Substrate):
     ) -> None:
         self.precision = precision
         self._layers, self._weights, self._chip, self._key = layers, weights, chip, key
-        ideal = {name: x for name, x in layers.items() if not (chip and name in chip.layers)}
+        ideal = {name: x for name, x in layers.items() if self.is_exact(name)}
         # Formed here, outside any scan. The compiler drops those that go unused.
         self._matrices = layer_weights.matrices(ideal, weights)
         self._factors = {
@@ -97,7 +97,7 @@ class BoundSubstrate(Substrate):
         layer = self._layers[name]
         if step is None:
             self.observe(name, x)
-        if self._chip and name in self._chip.layers:
+        if not self.is_exact(name):
             y = self._detect(name, x, step)
         elif step is None and self._contracts_cores(layer, x):
             ports = jnp.zeros((*x.shape[:-1], layer.shape.in_size), x.dtype)
@@ -114,6 +114,9 @@ class BoundSubstrate(Substrate):
         if self._chip and name in self._chip.chip.products:
             return photonics.homodyne_product(factors, self._chip.chip, name, self._noise_key(name))
         return exact_product(factors)
+
+    def is_exact(self, name: str) -> bool:
+        return not (self._chip and name in self._chip.layers)
 
     def observe(self, name: str, x: jax.Array) -> None:
         self._inputs[name] = x

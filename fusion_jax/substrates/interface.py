@@ -44,5 +44,9 @@ class Substrate(abc.ABC):
     def product(self, name: str, factors: Sequence[jax.Array]) -> jax.Array:
         """The element-wise product of arrays of one shape."""
 
+    def is_exact(self, name: str) -> bool:
+        """Whether the layer is a fixed linear map, with no noise or rounding at its detectors."""
+        return True
+
     def observe(self, name: str, x: jax.Array) -> None:  # noqa: B027
         """Show the inputs that a layer had inside a scan, from which no value can be kept."""

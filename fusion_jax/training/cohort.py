@@ -108,8 +108,9 @@ def _train_epoch(
             return {}
         # The host gathers these batches while the devices work on the last ones.
         batches = [examples.batch(x.rows, x.steps, x.room) for x in dispatches]
-        batches = sharding.shard_rows(batches, axis=1)
-        jax.block_until_ready(states[0].step)
+        # A compiled function takes a host's arrays quicker than they can be placed.
+        batches = batches if is_one_cpu() else sharding.shard_rows(batches, axis=1)
+        jax.block_until_ready(logs[-2:-1])
         count = dispatches[0].real
         if len(cohort) == 1:
             results = [train_steps(model, teacher, states[0], courses[0], batches[0], count)]

@@ -28,18 +28,20 @@ _SHARPNESS = 4.0
 _FUSED_SCALE = 0.15
 # Enough hypotheses to fill a CPU. More would only idle while the batch's last sentences end.
 _SEARCHED_AT_ONCE = 320
-_NEVER = -1e30
+_USUAL_TOKENS, _NEVER = 10, -1e30
 
 
 class _Source(NamedTuple):
     """What attention reads."""
 
     states: jax.Array
+    # (batch, width, steps), or a search would transpose them in every step.
+    transposed: jax.Array
     mask: jax.Array
 
     def read(self, query: jax.Array) -> jax.Array:
         """The second axis of `query` is time in training, and the beam in a search."""
-        return sequences.attend(_SHARPNESS * query, self.states, self.states, self.mask, heads=1)
+        return sequences.attend(_SHARPNESS * query, self.transposed.mT, self.states, self.mask, 1)
 
 
 class _Layers(NamedTuple):
@@ -55,6 +57,11 @@ class _Layers(NamedTuple):
     def gates(self, tokens: jax.Array, steer: jax.Array) -> jax.Array:
         x = self._dropout("tokens", embed(self.embedding, tokens)) + steer
         return self._linear("lstm_input", x, 4 * self.config.width)
+
+    def gate_tables(self, steer: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """Each word's share of the gates and each row's, whose sum an exact layer gives."""
+        by_word = self.gates(jnp.arange(len(self.embedding))[None], jnp.zeros(()))
+        return by_word[0], self.gates(jnp.zeros((1, 1), int), steer) - by_word[:, :1]
 
     def recurrent(self, hidden: jax.Array, step: jax.Array) -> jax.Array:
         gates = 4 * self.config.width
@@ -120,7 +127,8 @@ class Decoder(nn.Module):
         if inputs.shape[-1] == self.config.width:
             # A short cut from each source word, which speeds up learning the lexicon.
             states += layout.pack(inputs)
-        return _Source(layout.unpack(states), layout.mask)
+        states = layout.unpack(states)
+        return _Source(states, states.mT, layout.mask)
 
     def _limits(self, context: Context) -> tuple[jax.Array, int]:
         """How many tokens each row may have, and the most of any. An empty source gets none."""
@@ -162,19 +170,25 @@ def _search(
 ) -> jax.Array:
     config, bias = layers.config, words.bias.at[jnp.array([PADDING, UNKNOWN])].set(_NEVER)
     logits = words._replace(bias=bias).projection(layers.substrate.precision, for_loop=True)
+    # A search that meets more tokens than there are words looks their gates up.
+    by_word, by_row = None, None
+    is_long = len(words.bias) < len(limits) * config.beam * _USUAL_TOKENS
+    if is_long and layers.substrate.is_exact("decoder/lstm_input"):
+        by_word, by_row = layers.gate_tables(steer)
 
     def advance(
         state: LstmState, tokens: jax.Array, given: tuple, step: jax.Array
     ) -> tuple[LstmState, jax.Array]:
-        (steer, source), now = given, layers._replace(step=step)
-        state = lstm_cell(now.gates(tokens, steer) + now.recurrent(state[0], step), state[1])
+        (steer, by_row, source), now = given, layers._replace(step=step)
+        gates = now.gates(tokens, steer) if by_word is None else by_word[tokens] + by_row
+        state = lstm_cell(gates + now.recurrent(state[0], step), state[1])
         return state, logits(now.features(state[0], steer, source.read if source else None))
 
     return beam_search(
         advance,
         (start, start),
         limits,
-        given=(steer, source),
+        given=(steer, by_row, source),
         steps=steps,
         end=END,
         beam=config.beam,

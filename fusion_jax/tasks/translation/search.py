@@ -30,6 +30,14 @@ class _Beams(NamedTuple):
     done: jax.Array
 
 
+class _Seats(NamedTuple):
+    """The rows that are searched at once, with all that is theirs."""
+
+    rows: jax.Array
+    beams: _Beams
+    given: Any
+
+
 def beam_search(
     advance: Callable[[Any, jax.Array, Any, jax.Array], tuple[Any, jax.Array]],
     state: Any,
@@ -70,27 +78,36 @@ def beam_search(
         return _best(beams, length_penalty)
 
     # Rows with no limit need no search. Past the queue's end is a row that does not exist.
-    waiting = (limits > 0).sum()
     (queue,) = jnp.nonzero(limits > 0, size=count + 1, fill_value=count)
 
-    def pick(tree: Any, rows: jax.Array) -> Any:
-        return jax.tree.map(lambda x: jnp.asarray(x).at[rows].get(mode="clip"), tree)
+    def enter(places: jax.Array) -> _Seats:
+        rows = queue.at[places].get(mode="clip")
+        own = jax.tree.map(
+            lambda x: jnp.asarray(x).at[rows].get(mode="clip"), (state, limits, given)
+        )
+        return _Seats(rows, begin(own[0], jnp.where(rows < count, own[1], 0)), own[2])
 
-    def enter(rows: jax.Array) -> _Beams:
-        return begin(pick(state, rows), jnp.where(rows < count, pick(limits, rows), 0))
+    def have_ended(seats: _Seats) -> jax.Array:
+        return seats.beams.done.all(axis=1) & (seats.rows < count)
+
+    def hand_over(carry: tuple) -> tuple:
+        seats, entered, found = carry
+        at = have_ended(seats).argmax(keepdims=True)
+        best = _best(jax.tree.map(lambda x: x[at], seats.beams), length_penalty)
+        found = jax.tree.map(lambda x, y: x.at[seats.rows[at]].set(y), found, best)
+        seats = jax.tree.map(lambda x, y: x.at[at].set(y), seats, enter(entered))
+        return seats, entered + 1, found
 
     def take_turn(carry: tuple) -> tuple:
-        step, entered, rows, beams, found = carry
-        beams = extend(beams, pick(given, rows), step)
-        best, ended = _best(beams, length_penalty), beams.done.all(axis=1)
-        found = jax.tree.map(lambda x, y: x.at[rows].set(y, mode="drop"), found, best)
-        rows = jnp.where(ended, pick(queue, entered + jnp.cumsum(ended) - 1), rows)
-        beams = jax.tree.map(lambda *x: jax.vmap(jnp.where)(ended, *x), enter(rows), beams)
-        return step + 1, jnp.minimum(entered + ended.sum(), waiting), rows, beams, found
+        step, seats, *rest = carry
+        seats = seats._replace(beams=extend(seats.beams, seats.given, step))
+        return step + 1, *jax.lax.while_loop(
+            lambda x: have_ended(x[0]).any(), hand_over, (seats, *rest)
+        )
 
     nothing = Hypotheses(jnp.zeros((count, steps), jnp.int32), jnp.zeros(count))
-    first = jnp.int32(0), jnp.int32(at_once), queue[:at_once], enter(queue[:at_once]), nothing
-    return jax.lax.while_loop(lambda carry: ~carry[3].done.all(), take_turn, first)[-1]
+    first = jnp.int32(0), enter(jnp.arange(at_once)), jnp.array([at_once]), nothing
+    return jax.lax.while_loop(lambda x: (x[1].rows < count).any(), take_turn, first)[-1]
 
 
 def _begin(state: Any, limits: jax.Array, beam: int, steps: int, end: int) -> _Beams:
