@@ -19,7 +19,8 @@ def attend(
     query, key, value = (
         x.reshape(*x.shape[:2], heads, -1).swapaxes(1, 2) for x in (query, key, value)
     )
-    scores = query @ key.mT / query.shape[-1] ** 0.5
+    # XLA transposes the right factor, and a search has far fewer queries than keys.
+    scores = (key @ query.mT).mT / query.shape[-1] ** 0.5
     weights = _masked_softmax(scores, mask[:, None, None, :])
     return (weights @ value).swapaxes(1, 2).reshape(rows, queries, -1)
 

@@ -35,13 +35,11 @@ class _Source(NamedTuple):
     """What attention reads."""
 
     states: jax.Array
-    # (batch, width, steps), or a search would transpose them in every step.
-    transposed: jax.Array
     mask: jax.Array
 
     def read(self, query: jax.Array) -> jax.Array:
         """The second axis of `query` is time in training, and the beam in a search."""
-        return sequences.attend(_SHARPNESS * query, self.transposed.mT, self.states, self.mask, 1)
+        return sequences.attend(_SHARPNESS * query, self.states, self.states, self.mask, heads=1)
 
 
 class _Layers(NamedTuple):
@@ -127,8 +125,7 @@ class Decoder(nn.Module):
         if inputs.shape[-1] == self.config.width:
             # A short cut from each source word, which speeds up learning the lexicon.
             states += layout.pack(inputs)
-        states = layout.unpack(states)
-        return _Source(states, states.mT, layout.mask)
+        return _Source(layout.unpack(states), layout.mask)
 
     def _limits(self, context: Context) -> tuple[jax.Array, int]:
         """How many tokens each row may have, and the most of any. An empty source gets none."""
