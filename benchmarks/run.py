@@ -9,6 +9,7 @@ leave out compiling, and peak memory is that of a side's whole process, imports 
 """
 
 import argparse
+import itertools
 import sys
 import tempfile
 import time
@@ -38,6 +39,11 @@ def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
             raise argparse.ArgumentTypeError("give a number above 0, and at most 1")
         return float(text)
 
+    def count(text: str) -> int:
+        if not text.isdigit() or int(text) < 1:
+            raise argparse.ArgumentTypeError("give a whole number, 1 or more")
+        return int(text)
+
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
@@ -55,6 +61,7 @@ def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
         metavar="DIR",
         help="a finished multi30k:text run for the beam row, in place of the barely trained one",
     )
+    flag("--rounds", type=count, default=3, help="how often the sides of a row take turns")
     flag("--seconds", type=float, default=0.5, help="how long to repeat each short piece of work")
     return parser.parse_args(arguments)
 
@@ -80,26 +87,40 @@ def measure(side: rows.Side, job: Job, peers: Path | None = None) -> Figures:
     return figures
 
 
+def take_turns(group: list[rows.Row], rounds: int, job: Job, python: Path) -> list[Figures]:
+    """The median round of our side, of each peer and, for training, of a plain product.
+
+    A machine's speed drifts, so the sides alternate.
+    """
+    sides = [(group[0].ours, None), *((peer, python) for row in group for peer in row.peers)]
+    sides += [(_MATMUL, None)] if group[0].needs else []
+    taken = [[measure(side, job, where) for side, where in sides] for _ in range(rounds)]
+    return [report.median_round(figures) for figures in zip(*taken, strict=True)]
+
+
 def benchmark(flags: argparse.Namespace, job: Job) -> list[str]:
     """Run every row that can run, and name those that fail."""
     chosen = runnable(flags)
     python = processes.peers_python(flags.peers)
-    machine: Figures = {"threads": job.threads}
-    if any(row.needs for row in chosen):
-        machine["matmul_gflops"] = measure(_MATMUL, job)["gflops"]
-    records, failed, measured = [], [], None
-    for row in chosen:
-        print(row.name, file=sys.stderr)
+    records, failed = [], []
+    # Neighbouring rows may hold one time of ours against different peers.
+    for _, neighbours in itertools.groupby(chosen, key=lambda row: row.ours):
+        group = list(neighbours)
+        names = [row.name for row in group]
+        print(", ".join(names), file=sys.stderr)
         try:
-            # Neighbouring rows may hold one time of ours against different peers.
-            if row.ours != measured:
-                ours, measured = measure(row.ours, job), row.ours
-            peers = {peer.label: measure(peer, job, python) for peer in row.peers}
+            ours, *others = take_turns(group, flags.rounds, job, python)
         except BenchmarkError as error:
             print(f"  {error}", file=sys.stderr)
-            failed.append(row.name)
+            failed += names
             continue
-        records.append(report.record(row, ours, peers, machine))
+        machine: Figures = {"threads": job.threads}
+        if group[0].needs:
+            machine["matmul_gflops"] = others.pop()["gflops"]
+        each = iter(others)
+        for row in group:
+            theirs = {peer.label: next(each) for peer in row.peers}
+            records.append(report.record(row, ours, theirs, machine))
         if flags.json:  # After each row, so that an interrupted run keeps what it measured.
             write_json(flags.json, records)
     print(report.markdown(records))

@@ -63,8 +63,8 @@ def dot(left: jax.Array, right: jax.Array, precision: Precision, contracted: int
 
 
 def _outer_sum(left: jax.Array, right: jax.Array, precision: Precision) -> jax.Array:
-    """leftᵀ right, by way of transposing the narrower of the two."""
-    if right.shape[1] < left.shape[1]:
+    """leftᵀ right, by whichever way transposes fewer numbers."""
+    if right.size + left.shape[1] * right.shape[1] < left.size:
         return transposed(dot(transposed(right), left, precision))
     return dot(transposed(left), right, precision)
 

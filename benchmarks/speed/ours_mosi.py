@@ -13,7 +13,7 @@ from benchmarks.speed import ours_training
 from benchmarks.speed.job import Figures, Job
 from fusion_jax import launching
 
-_EPOCHS = 4
+_EPOCHS = 10
 _AUDIO_DROPOUT = 0.3
 
 

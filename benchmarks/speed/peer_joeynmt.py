@@ -35,10 +35,11 @@ _UNKNOWN, _PAD, _START, _END = range(len(_MARKS))
 _CERTAIN = 1e4
 
 
-def epoch(job: Job) -> Figures:
+def epoch(job: Job, cheapest: bool = True) -> Figures:
+    """If not `cheapest`, with the Bahdanau attention and input feeding that are its defaults."""
     settings = peer_training.load_settings(job, "translation_settings")
     weights = job.load("translation_weights")
-    model = _build(weights, settings.source_dropout, settings.decoder_dropout).train()
+    model = _build(weights, settings.source_dropout, settings.decoder_dropout, cheapest).train()
     model.loss_function = ("crossentropy", settings.smoothing)
     optimiser = peer_training.Optimiser(model.parameters(), settings)
     batches = [_batch(**x) for x in peer_training.load_batches(job, "translation_batches")]
@@ -101,7 +102,9 @@ def _choose_lstm_kernel(job: Job, sample: Callable[[], object]) -> bool:
     return best
 
 
-def _build(ours: Arrays, source_dropout: float, decoder_dropout: float) -> Model:
+def _build(
+    ours: Arrays, source_dropout: float, decoder_dropout: float, cheapest: bool = True
+) -> Model:
     source_words, source_width = ours["encoder_text/embedding"].shape
     target_words, width = ours["decoder/embedding"].shape
     recurrent = {"type": "recurrent", "rnn_type": "lstm"}
@@ -117,8 +120,7 @@ def _build(ours: Arrays, source_dropout: float, decoder_dropout: float) -> Model
             "embeddings": {"embedding_dim": width, "dropout": decoder_dropout},
             "hidden_size": width,
             "hidden_dropout": decoder_dropout,
-            "attention": "luong",
-            "input_feeding": False,
+            **({"attention": "luong", "input_feeding": False} if cheapest else {}),
         },
     }
     return build_model(config, _vocabulary(source_words), _vocabulary(target_words))

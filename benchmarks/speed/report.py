@@ -22,6 +22,12 @@ _HEADINGS = (
 )
 
 
+def median_round(rounds: Sequence[Figures]) -> Figures:
+    """With the time of every round. Of two in the middle, it is the slower."""
+    median = sorted(rounds, key=lambda figures: figures["seconds"])[len(rounds) // 2]
+    return median | {"rounds_s": [figures["seconds"] for figures in rounds]}
+
+
 def record(row: Row, ours: Figures, peers: Mapping[str, Figures], machine: Figures) -> Record:
     """Our figures as `ours_*`, the fastest peer's as `peer_*`, and every peer's under `peers`."""
     fastest = min(peers, key=lambda label: peers[label]["seconds"])

@@ -108,6 +108,7 @@ def _multi30k_rows(flags: argparse.Namespace) -> list[Row]:
     )
     plain_half = (plain("PyTorch", precision="bfloat16"),)
     joey = (Side("JoeyNMT", "peer_joeynmt:epoch"),)
+    usual = (Side("JoeyNMT's default decoder", "peer_joeynmt:epoch", {"cheapest": False}),)
     search = ours("beam", translator=flags.translator, width=5)
     joey_search = tuple(
         Side(f"JoeyNMT, batches of {size}", "peer_joeynmt:beam", {"width": 5, "batch_size": size})
@@ -116,6 +117,7 @@ def _multi30k_rows(flags: argparse.Namespace) -> list[Row]:
     needs = ("multi30k",)
     return [
         Row("multi30k_joeynmt", single, joey, 5, 10, needs),
+        Row("multi30k_joeynmt_default", single, usual, None, 10, needs),
         Row("multi30k_float32", single, plain_single, 1.3, 2, needs),
         Row("multi30k_bfloat16", half, plain_half, None, 2, needs),
         Row("beam_5_test2016", search, joey_search, 3, 10, needs),

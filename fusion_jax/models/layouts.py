@@ -5,7 +5,7 @@ Work that treats each step alike can run on either, between `pack` and `unpack`.
 
 import abc
 import dataclasses
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -20,6 +20,8 @@ _SPARSE = 0.75
 class Layout(abc.ABC):
     # (batch, steps), true for the real steps, which lead.
     mask: jax.Array
+    # Whether a scan can write to the array that it reads. If not, XLA would copy it in each step.
+    overwrites: ClassVar[bool]
 
     @property
     @abc.abstractmethod
@@ -72,6 +74,8 @@ def lay_out(mask: jax.Array, room: int | None = None) -> Layout:
 class _Whole(Layout):
     """(steps, batch, ...), in which rows can be spread over devices."""
 
+    overwrites: ClassVar[bool] = False
+
     @property
     def lanes(self) -> jax.Array:
         return self.mask
@@ -103,6 +107,7 @@ class _Packed(Layout):
     places: jax.Array
     # (lanes, steps): the slots in the order of a scan.
     route: jax.Array
+    overwrites: ClassVar[bool] = True
 
     @property
     def lanes(self) -> jax.Array:

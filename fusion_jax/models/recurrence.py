@@ -78,13 +78,15 @@ def _forward(
 ) -> tuple[jax.Array, tuple]:
     real = layout.lanes
 
-    def advance(step: jax.Array, state: LstmState) -> tuple[LstmState, tuple]:
-        gates = _squash(layout.read(gate_inputs, step) + one_step(state[0], step))
+    def advance(step: jax.Array, state: LstmState, inputs: jax.Array) -> tuple[LstmState, tuple]:
+        gates = _squash(inputs + one_step(state[0], step))
         after = _masked_update(real[:, step], gates, state[1])
         return after, (gates, after[0], state[1])
 
     blank = jnp.zeros((*gate_inputs.shape[:-1], first.shape[-1]), first.dtype)
-    kept = _over_steps(advance, layout, reverse, (first, first), (gate_inputs, blank, blank))[1]
+    # Spare room is never written to, and ends up as a gradient.
+    gate_inputs = zero_padding(gate_inputs, layout.pack(layout.mask))
+    kept = _over_steps(advance, layout, reverse, (first, first), gate_inputs, blank, blank)[1]
     return kept[1], (one_step, all_steps, layout, first, *kept)
 
 
@@ -97,10 +99,8 @@ def _backward(reverse: bool, kept: tuple, to_states: jax.Array) -> tuple:
     parts = [whole[:, 1:], start] if reverse else [start, whole[:, :-1]]
     earlier = layout.pack(jnp.concatenate(parts, axis=1))
 
-    def retreat(step: jax.Array, to_state: LstmState) -> tuple[LstmState, tuple]:
-        gates, cell, hidden, to_output = (
-            layout.read(x, step) for x in (all_gates, cells, earlier, to_states)
-        )
+    def retreat(step: jax.Array, to_state: LstmState, gates: jax.Array) -> tuple[LstmState, tuple]:
+        cell, hidden, to_output = (layout.read(x, step) for x in (cells, earlier, to_states))
         update = functools.partial(_masked_update, real[:, step])
         to_gates, to_cell = jax.vjp(update, gates, cell)[1]((to_state[0] + to_output, to_state[1]))
         to_gates *= _by_gate(_SLOPES, gates) * (1 - gates**2)
@@ -108,7 +108,7 @@ def _backward(reverse: bool, kept: tuple, to_states: jax.Array) -> tuple:
         return (to_hidden, to_cell), (to_gates,)
 
     zero = jnp.zeros_like(first)
-    to_first, (to_gates,) = _over_steps(retreat, layout, not reverse, (zero, zero), (all_gates,))
+    to_first, (to_gates,) = _over_steps(retreat, layout, not reverse, (zero, zero), all_gates)
     steps = _step_numbers(layout)
     (to_weights,) = jax.vjp(lambda function: function(earlier, steps), all_steps)[1](to_gates)
     return None, to_weights, None, to_first[0] + to_first[1], to_gates
@@ -118,17 +118,27 @@ _scan.defvjp(_forward, _backward)
 
 
 def _over_steps(
-    take_step: Callable, layout: Layout, reverse: bool, state: LstmState, like: tuple
+    take_step: Callable,
+    layout: Layout,
+    reverse: bool,
+    state: LstmState,
+    inputs: jax.Array,
+    *blanks: jax.Array,
 ) -> tuple[LstmState, tuple]:
-    """`take_step(step, state)` gives the next state, and its part of packed arrays `like` these."""
+    """The last state, and packed outputs: one in place of `inputs`, and one in each blank.
+
+    `take_step(step, state, its inputs)` gives the next state and that step's outputs.
+    """
     count = layout.steps
 
     def body(taken: jax.Array, carry: tuple) -> tuple:
-        step = count - 1 - taken if reverse else taken
-        state, parts = take_step(step, carry[0])
-        return state, tuple(layout.write(x, step, y) for x, y in zip(carry[1], parts, strict=True))
+        step, (state, outputs) = count - 1 - taken if reverse else taken, carry
+        own = layout.read(outputs[0] if layout.overwrites else inputs, step)
+        state, parts = take_step(step, state, own)
+        return state, tuple(layout.write(x, step, y) for x, y in zip(outputs, parts, strict=True))
 
-    return jax.lax.fori_loop(0, count, body, (state, jax.tree.map(jnp.zeros_like, like)))
+    first = inputs if layout.overwrites else jnp.zeros_like(inputs)
+    return jax.lax.fori_loop(0, count, body, (state, (first, *blanks)))
 
 
 def _step_numbers(layout: Layout) -> jax.Array:

@@ -35,23 +35,28 @@ def calls(monkeypatch):
 
 def test_a_row_reports_its_fastest_peer(calls, tmp_path, capsys):
     output = tmp_path / "speed.json"
-    run.main([f"--json={output}", f"--multi30k={tmp_path}", "--fraction=.25", "--only=joey|32"])
+    run.main([f"--json={output}", f"--multi30k={tmp_path}", "--fraction=.25", "--only=nmt$|32"])
     joey, plain = json.loads(output.read_text())
     assert (joey["name"], joey["ours_s"], joey["peer_s"]) == ("multi30k_joeynmt", 2, 6)
     assert (plain["peer"], plain["ratio"]) == ("PyTorch, oneDNN products", 2.5)
     assert plain["peers"]["PyTorch"]["seconds"] == 6
     assert (plain["ours_compile_s"], plain["ours_peak_mb"], plain["peer_peak_mb"]) == (9, 400, 300)
     assert (plain["ours_fraction"], plain["ours_matmul_share"]) == (0.25, 0.25)
-    assert calls.count("ours_translation:epoch") == 1
+    assert calls.count("ours_translation:epoch") == 3
     table = capsys.readouterr().out
     assert table == report.markdown([joey, plain]) + "\n"
     assert "(scaled from 25.0%)" in table
     assert "| 3.00× | 5× (missed) |" in table
 
 
+def test_a_side_is_reported_by_its_median_round():
+    rounds = [{"seconds": x, "peak_mb": 10 * x} for x in (3, 9, 4)]
+    assert report.median_round(rounds) == {"seconds": 4, "peak_mb": 40, "rounds_s": [3, 9, 4]}
+
+
 def test_rows_without_data_are_skipped(calls, tmp_path, capsys):
     run.main(["--only=mesh|mosi|multi30k|beam", f"--mosi={tmp_path}"])
-    assert calls == ["ours_kernels:mesh", "peer_photonics:mesh"]
+    assert calls == ["ours_kernels:mesh", "peer_photonics:mesh"] * 3
     messages = capsys.readouterr().err
     assert "mosi_tfn_128 is skipped: give --word-vectors." in messages
     assert "beam_5_test2016 is skipped: give --multi30k." in messages
@@ -65,7 +70,15 @@ def test_a_failed_row_is_left_out_and_fails_the_run(calls, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "flag", ["--only=nothing", "--only=(", "--only=mosi", "--fraction=0", "--mosi=absent.npz"]
+    "flag",
+    [
+        "--only=nothing",
+        "--only=(",
+        "--only=mosi",
+        "--fraction=0",
+        "--rounds=0",
+        "--mosi=absent.npz",
+    ],
 )
 def test_bad_flags_run_nothing(calls, flag):
     with pytest.raises(SystemExit) as stop:

@@ -9,6 +9,8 @@ import numpy as np
 import optax
 import pytest
 import tiny
+from hypothesis import given
+from hypothesis import strategies as st
 
 import fusion_jax
 from fusion_jax.matmul import apply_matrix, as_factor
@@ -64,6 +66,26 @@ def test_the_lstm(reverse, room):
         return jnp.stack([states[step] for step in range(5)], axis=1)
 
     assert_same_gradients(found, plain, normal(3, 5, 8), normal(2, 8), normal(3, 2))
+
+
+@pytest.mark.parametrize("reverse", [False, True])
+@given(st.lists(st.integers(0, 6), min_size=4, max_size=4).filter(lambda x: sum(x) <= 16))
+def test_rows_that_share_a_lane_do_not_meet(reverse, lengths):
+    mask, arrays = np.arange(6) < np.array(lengths)[:, None], (normal(4, 6, 8), normal(2, 8))
+    assert len(lay_out(mask, 16).with_shared_lanes().lanes) == 2
+    shared, whole = (lstm_and_gradients(room, reverse, mask, *arrays) for room in (16, None))
+    chex.assert_trees_all_close(shared, whole, atol=1e-5)
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def lstm_and_gradients(room, reverse, mask, gates, matrix):
+    def run(gates, matrix):
+        layout = lay_out(mask, room)
+        states = lstm(layout.pack(gates), layout, lambda x, _: x @ matrix, reverse=reverse)
+        return layout.unpack(states)
+
+    states, pull_back = jax.vjp(run, gates, matrix)
+    return states, pull_back(jnp.cos(states))
 
 
 @pytest.mark.parametrize("smoothing", [0.0, 0.2])

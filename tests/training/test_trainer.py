@@ -15,7 +15,7 @@ from fusion_jax.fusion import METHODS, Fused, Fusion, concat_fusion
 from fusion_jax.models.building import initialise
 from fusion_jax.models.embeddings import enlargement
 from fusion_jax.objectives import masked_loss
-from fusion_jax.training import sharding
+from fusion_jax.training import cohort, sharding
 from fusion_jax.training import stage as staging
 
 DATA = tiny.vectors()
@@ -41,6 +41,32 @@ def test_the_selected_checkpoint_is_the_one_scored_and_patience_stops_the_run(tm
     assert run.evaluate(data, "valid") == run.results["valid"]
     kept = sorted(path.name for path in (tmp_path / "checkpoints" / "final").iterdir())
     assert kept == [f"best_{stage['best_epoch']}", f"latest_{stage['epochs']}"]
+
+
+def test_scoring_some_rows_reads_no_other_and_names_each_by_its_own_place(tmp_path):
+    run, data = train(tmp_path), tiny.vectors()
+    expected = run.outputs(run.read(data), np.arange(120))
+    data["voice"][7] = 3e38
+    rows, dataset = np.array([9, 2, 9]), run.read(data)
+    np.testing.assert_allclose(run.outputs(dataset, rows), expected[rows], atol=1e-5)
+    with pytest.raises(fusion_jax.UserError, match="overflows on row 7,"):
+        run.outputs(dataset, np.array([5, 7]))
+
+
+def test_a_fault_in_one_seeds_thread_stops_them_all_and_they_resume(tmp_path, monkeypatch):
+    folders, real = {seed: tmp_path / str(seed) for seed in (0, 1)}, cohort.train_steps
+
+    def fail(model, teacher, state, course, *rest):
+        if course.seed == 1 and state.step > 0:
+            raise MemoryError
+        return real(model, teacher, state, course, *rest)
+
+    monkeypatch.setattr(cohort, "train_steps", fail)
+    with pytest.raises(MemoryError):
+        fusion_jax.train_seeds(tiny.config(), folders, data=DATA)
+    monkeypatch.undo()
+    resumed = fusion_jax.train_seeds(tiny.config(), folders, data=DATA)
+    tiny.assert_same_params(resumed[1], train(tmp_path / "alone", seed=1))
 
 
 def test_steps_to_a_dispatch_change_nothing_but_the_order(tmp_path, monkeypatch):

@@ -75,6 +75,15 @@ def test_two_devices_which_keep_the_padding_give_the_result_of_one(tmp_path, req
     assert two.history[-1]["train"] == pytest.approx(one.history[-1]["train"], rel=1e-3)
 
 
+def test_a_sentence_alone_is_translated_as_among_many(text_run):
+    # Many sentences look their words' gates up, and one computes them.
+    text_run = fusion_jax.load_run(text_run.workdir, beam=1)
+    assert 10 * len(DATA["text"]) > text_run.fitted.task.outputs > 10
+    together = text_run.predict({"text": DATA["text"]})["prediction"][:8]
+    alone = [text_run.predict({"text": [x]})["prediction"][0] for x in DATA["text"][:8]]
+    assert together.tolist() == alone
+
+
 CASES = [
     ("concat", "dense"),
     ("transfusion", "dense"),
