@@ -102,7 +102,8 @@ def _train_epoch(
     cohort: Sequence[Stage], epoch: int, given_up: threading.Event | None = None
 ) -> dict[Stage, _Outcome]:
     model, teacher, examples = cohort[0].model, cohort[0].teacher, cohort[0].material.examples
-    states, courses, logs = [x.state for x in cohort], [x.course for x in cohort], []
+    states, courses = [x.state for x in cohort], [x.course for x in cohort]
+    logs: list[list] = []
     for dispatches in zip(*(stage.dispatches(epoch) for stage in cohort), strict=True):
         if given_up and given_up.is_set():
             return {}
