@@ -21,7 +21,8 @@ CONFIG = Config(
     # The audio features are easy to learn by heart, so they get heavy noise.
     encoders={"text": _LSTM, "audio": {"input_noise": 2.0}},
     fusion=FusionConfig(method="low_rank", direct=True),
-    train=TrainConfig(epochs=25, learning_rate=4e-3, weight_decay=0.3),
+    # A second shape of batch would take longer to compile than all the training does.
+    train=TrainConfig(epochs=25, learning_rate=4e-3, weight_decay=0.3, length_buckets=1),
 )
 
 _ATTENTION = {
