@@ -12,9 +12,9 @@ def devices() -> list[jax.Device]:
 
 
 def is_one_cpu() -> bool:
-    """Then padding costs as much as real work, and picking out rows or ending a loop early little.
+    """There it pays to pick out real steps and to end loops early.
 
-    Among several devices, picked rows would have to travel.
+    Among several devices picked rows would travel, and an accelerator would wait for its host.
     """
     return [device.platform for device in devices()] == ["cpu"]
 

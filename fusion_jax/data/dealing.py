@@ -90,7 +90,8 @@ def _shuffled(
 ) -> tuple[np.ndarray, tuple[int, ...]]:
     """Random batches, and their room: one standard deviation more than the average batch needs.
 
-    Batches that overflow are dealt again, together with as many of the lightest.
+    Batches that overflow are dealt again, together with as many of the lightest. Should that go on
+    failing, the balanced batches are taken, which the room is made to hold.
     """
     balanced, lengths = _dealt(_longest_first(examples, rows), batch_size), examples.lengths(rows)
     size = balanced.shape[1]

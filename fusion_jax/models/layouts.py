@@ -59,7 +59,7 @@ class Layout(abc.ABC):
 
 
 def lay_out(mask: jax.Array, room: int | None = None) -> Layout:
-    """`room` is a number of steps that the batch's real ones do not exceed, if one is known."""
+    """`room` is the most real steps that such a batch has. Without it, the padding stays."""
     mask = jnp.asarray(mask)
     if room is None:
         return _Whole(mask)

@@ -48,7 +48,8 @@ def train_stages(stages: Sequence[Stage], watcher: Watcher | None = None) -> Non
             alike[stage.model, stage.teacher, stage.progress.epoch].append(stage)
     for group in alike.values():
         mapped = 1 if is_one_cpu() else len(group)
-        _make_room({(group[0].model, mapped, x.steps) for x in group[0].buckets})
+        shapes = {(x.rows.shape, x.steps, x.room) for x in group[0].dispatches(1)}
+        _make_room({(group[0].model, mapped, shape) for shape in shapes})
         _train_cohort(group, watcher)
 
 

@@ -10,7 +10,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from fusion_jax.data.buckets import Bucket, make_buckets
+from fusion_jax.data.buckets import make_buckets
 from fusion_jax.data.dealing import Dispatch, epoch_dispatches
 from fusion_jax.errors import UserError, suggest
 from fusion_jax.models.losses import training_chip
@@ -75,10 +75,8 @@ class Stage:
         self._greedy = start.model.with_beam(1)
         self.teacher = teacher.model if teacher else None
         rows, size = material.splits.train, self._train.batch_size
-        self.buckets: list[Bucket] = make_buckets(
-            material.examples, rows, size, self._train.length_buckets
-        )
-        steps = self._train.epochs * sum(math.ceil(len(x.rows) / size) for x in self.buckets)
+        self._buckets = make_buckets(material.examples, rows, size, self._train.length_buckets)
+        steps = self._train.epochs * sum(math.ceil(len(x.rows) / size) for x in self._buckets)
         course = Course(
             seed=np.int32(start.model.config.seed),
             steps=np.int32(steps),
@@ -104,7 +102,7 @@ class Stage:
     def dispatches(self, epoch: int) -> list[Dispatch]:
         return epoch_dispatches(
             self.material.examples,
-            self.buckets,
+            self._buckets,
             seed=self.model.config.seed,
             epoch=epoch,
             batch_size=self._train.batch_size,

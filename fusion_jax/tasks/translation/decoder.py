@@ -28,7 +28,10 @@ _SHARPNESS = 4.0
 _FUSED_SCALE = 0.15
 # Enough hypotheses to fill a CPU. More would only idle while the batch's last sentences end.
 _SEARCHED_AT_ONCE = 320
-_USUAL_TOKENS, _NEVER = 10, -1e30
+# About as few tokens as a sentence has.
+_USUAL_TOKENS = 10
+# The bias of a word that is never written. It is a factor in a product, so it must be finite.
+_NEVER = -1e30
 
 
 class _Source(NamedTuple):

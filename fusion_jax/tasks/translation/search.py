@@ -82,15 +82,16 @@ def beam_search(
 
     def enter(places: jax.Array) -> _Seats:
         rows = queue.at[places].get(mode="clip")
-        own = jax.tree.map(
+        first, limit, own = jax.tree.map(
             lambda x: jnp.asarray(x).at[rows].get(mode="clip"), (state, limits, given)
         )
-        return _Seats(rows, begin(own[0], jnp.where(rows < count, own[1], 0)), own[2])
+        return _Seats(rows, begin(first, jnp.where(rows < count, limit, 0)), own)
 
     def have_ended(seats: _Seats) -> jax.Array:
         return seats.beams.done.all(axis=1) & (seats.rows < count)
 
     def hand_over(carry: tuple) -> tuple:
+        """Keep the result of one row that has ended, and seat the next in its place."""
         seats, entered, found = carry
         at = have_ended(seats).argmax(keepdims=True)
         best = _best(jax.tree.map(lambda x: x[at], seats.beams), length_penalty)
