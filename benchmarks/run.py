@@ -87,15 +87,22 @@ def measure(side: rows.Side, job: Job, peers: Path | None = None) -> Figures:
     return figures
 
 
-def take_turns(group: list[rows.Row], rounds: int, job: Job, python: Path) -> list[Figures]:
-    """The median round of our side, of each peer and, for training, of a plain product.
+def take_turns(group: list[rows.Row], rounds: int, job: Job, python: Path) -> dict[str, Figures]:
+    """By label, the median round of our side, each peer and, for training, a plain product.
 
-    A machine's speed drifts, so the sides alternate.
+    A machine's speed drifts, so the sides alternate. One that fails is left out.
     """
     sides = [(group[0].ours, None), *((peer, python) for row in group for peer in row.peers)]
     sides += [(_MATMUL, None)] if group[0].needs else []
-    taken = [[measure(side, job, where) for side, where in sides] for _ in range(rounds)]
-    return [report.median_round(figures) for figures in zip(*taken, strict=True)]
+    taken: dict[str, list[Figures]] = {side.label: [] for side, _ in sides}
+    for side, where in sides * rounds:
+        if side.label in taken and group[0].ours.label in taken:
+            try:
+                taken[side.label].append(measure(side, job, where))
+            except BenchmarkError as error:
+                print(f"  {error}", file=sys.stderr)
+                del taken[side.label]
+    return {label: report.median_round(figures) for label, figures in taken.items() if figures}
 
 
 def benchmark(flags: argparse.Namespace, job: Job) -> list[str]:
@@ -106,21 +113,18 @@ def benchmark(flags: argparse.Namespace, job: Job) -> list[str]:
     # Neighbouring rows may hold one time of ours against different peers.
     for _, neighbours in itertools.groupby(chosen, key=lambda row: row.ours):
         group = list(neighbours)
-        names = [row.name for row in group]
-        print(", ".join(names), file=sys.stderr)
-        try:
-            ours, *others = take_turns(group, flags.rounds, job, python)
-        except BenchmarkError as error:
-            print(f"  {error}", file=sys.stderr)
-            failed += names
-            continue
-        machine: Figures = {"threads": job.threads}
-        if group[0].needs:
-            machine["matmul_gflops"] = others.pop()["gflops"]
-        each = iter(others)
+        print(", ".join(row.name for row in group), file=sys.stderr)
+        found = take_turns(group, flags.rounds, job, python)
         for row in group:
-            theirs = {peer.label: next(each) for peer in row.peers}
-            records.append(report.record(row, ours, theirs, machine))
+            needed = [row.ours, *row.peers, *([_MATMUL] if row.needs else [])]
+            if any(side.label not in found for side in needed):
+                failed.append(row.name)
+                continue
+            machine: Figures = {"threads": job.threads}
+            if row.needs:
+                machine["matmul_gflops"] = found[_MATMUL.label]["gflops"]
+            peers = {peer.label: found[peer.label] for peer in row.peers}
+            records.append(report.record(row, found[row.ours.label], peers, machine))
         if flags.json:  # After each row, so that an interrupted run keeps what it measured.
             write_json(flags.json, records)
     print(report.markdown(records))

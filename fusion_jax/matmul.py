@@ -7,7 +7,10 @@ import jax
 import jax.numpy as jnp
 from jax.experimental.layout import Layout, with_layout_constraint
 
-Precision = Literal["float32", "bfloat16"]
+from fusion_jax.machine import is_one_cpu
+
+# "highest" is float32 even on an accelerator, whose default would round the factors.
+Precision = Literal["highest", "float32", "bfloat16"]
 
 
 class Factor(NamedTuple):
@@ -19,7 +22,7 @@ class Factor(NamedTuple):
 
 def as_factor(matrix: jax.Array, precision: Precision) -> Factor:
     matrix = jax.lax.stop_gradient(matrix)
-    return Factor(matrix.astype(precision), transposed(matrix).astype(precision))
+    return Factor(rounded(matrix, precision), rounded(transposed(matrix), precision))
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(2,))
@@ -35,7 +38,7 @@ def _forward(
 ) -> tuple[jax.Array, tuple[jax.Array, jax.Array]]:
     rows, matrix = (
         x.reshape(-1, x.shape[-1]),
-        factor.rounded if factor else matrix.astype(precision),
+        factor.rounded if factor else rounded(matrix, precision),
     )
     if factor:
         y = dot(rows, factor.transposed, precision)
@@ -58,8 +61,13 @@ apply_matrix.defvjp(_forward, _backward)
 
 def dot(left: jax.Array, right: jax.Array, precision: Precision, contracted: int = 0) -> jax.Array:
     axes = ((1,), (contracted,)), ((), ())
-    factors = left.astype(precision), right.astype(precision)
-    return jax.lax.dot_general(*factors, axes, preferred_element_type=jnp.float32)
+    factors = rounded(left, precision), rounded(right, precision)
+    passes = "highest" if precision == "highest" else None
+    return jax.lax.dot_general(*factors, axes, passes, preferred_element_type=jnp.float32)
+
+
+def rounded(x: jax.Array, precision: Precision) -> jax.Array:
+    return x.astype(jnp.bfloat16 if precision == "bfloat16" else jnp.float32)
 
 
 def _outer_sum(left: jax.Array, right: jax.Array, precision: Precision) -> jax.Array:
@@ -71,8 +79,8 @@ def _outer_sum(left: jax.Array, right: jax.Array, precision: Precision) -> jax.A
 
 def transposed(x: jax.Array) -> jax.Array:
     """A real copy. XLA would fuse a view into slow loops, or widen its product to float32."""
-    if jax.default_backend() != "cpu":
-        return x.T
+    if not is_one_cpu():
+        return jax.lax.optimization_barrier(x.T.ravel()).reshape(x.shape[::-1])
     # A change of layout is the one transposition that the CPU does in blocks.
     return _pinned(_pinned(_pinned(x, (0, 1)), (1, 0)).T, (0, 1))
 

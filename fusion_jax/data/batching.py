@@ -10,6 +10,7 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from fusion_jax.data.dataset import Rows
+from fusion_jax.machine import is_one_cpu
 
 NO_ROW = -1
 
@@ -64,7 +65,7 @@ class Examples:
         for at, (column, length) in enumerate(zip(self.columns, steps, strict=True)):
             values = column.take(filled, length)
             values = values.reshape(rows.shape + values.shape[1:])
-            saves = room and room[at] < rows.shape[-1] * length
+            saves = room and is_one_cpu() and room[at] < rows.shape[-1] * length
             padded.append(Padded(values, lengths[..., at], room[at] if saves else None))
         inputs = dict(zip(self.inputs, padded, strict=False))
         return Batch(inputs, padded[-1] if self.target else None, mask)

@@ -20,7 +20,7 @@ class Dispatch(NamedTuple):
     rows: np.ndarray
     steps: tuple[int, ...]
     real: int
-    # For each column, a number of real steps that none of the bucket's batches ever exceeds.
+    # For each column, a number of real steps that none of the batches exceeds. It may be empty.
     room: tuple[int, ...]
 
 
@@ -72,7 +72,7 @@ def ordered_batches(
     # Few sizes, so that the validation and test rows share their compiled code.
     batch_size = min(batch_size, 8 ** math.ceil((len(rows) - 1).bit_length() / 3))
     for bucket in make_buckets(examples, rows, batch_size, most_shapes, rounded=True):
-        # A search goes on until its batch's last sentence ends, so the long ones start first.
+        # A search takes its rows in order, and a long one that came last would be left alone.
         by_length = _longest_first(examples, bucket.rows)
         starts = range(0, len(by_length), batch_size)
         batches = [
@@ -88,26 +88,32 @@ def ordered_batches(
 def _shuffled(
     examples: Examples, rows: np.ndarray, batch_size: int, rng: np.random.Generator
 ) -> tuple[np.ndarray, tuple[int, ...]]:
-    """Random batches, and their room: one standard deviation more than the average batch needs.
+    """Random batches, and their room: a little more than the average batch needs.
 
     Batches that overflow are dealt again, together with as many of the lightest. Should that go on
-    failing, the balanced batches are taken, which the room is made to hold.
+    failing, there is no room to give.
     """
-    balanced, lengths = _dealt(_longest_first(examples, rows), batch_size), examples.lengths(rows)
-    size = balanced.shape[1]
-    usual = size * lengths.mean(axis=0) + size**0.5 * lengths.std(axis=0)
-    needed = np.maximum(usual, examples.lengths(balanced).sum(axis=1).max(axis=0))
-    room = tuple(_ROOM_MULTIPLE * math.ceil(max(x, 1) / _ROOM_MULTIPLE) for x in needed)
     batches = _dealt(rng.permutation(rows), batch_size)
+    is_sequence = np.array([column.is_sequence for column in examples.columns])
+    if not is_sequence.any():
+        return batches, ()
+    lengths, size = examples.lengths(rows), batches.shape[1]
+    # Each further column is a further way to overflow.
+    deviations = max(1, is_sequence.sum() - 1)
+    usual = size * lengths.mean(axis=0) + deviations * size**0.5 * lengths.std(axis=0)
+    # One very long row can make even the most balanced deal need more.
+    balanced = examples.lengths(_dealt(_longest_first(examples, rows), batch_size))
+    needed = np.maximum(usual, balanced.sum(axis=1).max(axis=0))
+    room = tuple(_ROOM_MULTIPLE * math.ceil(max(x, 1) / _ROOM_MULTIPLE) for x in needed)
     for _ in range(_MOST_REDEALS):
-        load = (examples.lengths(batches).sum(axis=1) / room).max(axis=1)
+        load = (examples.lengths(batches).sum(axis=1) / room)[:, is_sequence].max(axis=1)
         if not (overflowing := (load > 1).sum()):
             return batches, room
         order = np.argsort(load, kind="stable")
         mixed = batches != NO_ROW
         mixed[order[overflowing:-overflowing]] = False
         batches[mixed] = rng.permutation(batches[mixed])
-    return rng.permutation(balanced), room
+    return batches, ()
 
 
 def _longest_first(examples: Examples, rows: np.ndarray) -> np.ndarray:

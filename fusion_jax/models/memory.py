@@ -9,6 +9,8 @@ from fusion_jax.models.model import Model
 
 # Entries of one array of a batch. Training holds about four such: 8 GB at this size.
 MAX_ENTRIES = 2**29
+# A model has several layers as wide as its widest.
+_WIDE_ARRAYS = 4
 
 
 def rows_that_fit(model: Model, examples: Examples, rows: np.ndarray) -> tuple[int, str]:
@@ -21,6 +23,15 @@ def rows_that_fit(model: Model, examples: Examples, rows: np.ndarray) -> tuple[i
             sizes[f"attention over {steps} steps of {x.name}"] = config.heads * steps**2
     largest = max(sizes, key=sizes.__getitem__)
     return MAX_ENTRIES // sizes[largest], largest
+
+
+def batches_that_fit(model: Model, examples: Examples, rows: np.ndarray) -> int:
+    """How many training batches can be held at once, with every step's gates or logits."""
+    steps = int(examples.lengths(rows).max())
+    widths = [layer.out_features for layer in model.layers.values() if layer.per_token]
+    entries = max(steps, 1) * max([*widths, model.task.outputs])
+    fits = min(rows_that_fit(model, examples, rows)[0], MAX_ENTRIES // (_WIDE_ARRAYS * entries))
+    return fits // model.config.train.batch_size
 
 
 def check_batch_fits(model: Model, examples: Examples, training_rows: np.ndarray) -> None:

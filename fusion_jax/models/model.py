@@ -13,7 +13,6 @@ from fusion_jax.config import Config, as_dict, override
 from fusion_jax.data.batching import Padded
 from fusion_jax.data.media import vgg
 from fusion_jax.fusion import Fused
-from fusion_jax.machine import is_one_cpu
 from fusion_jax.models.network import Input, Network, Representation
 from fusion_jax.noise import Noise
 from fusion_jax.substrates import Layer, Product
@@ -84,7 +83,8 @@ class Model:
         """
         # A chip's detectors draw their noise by an entry's place in the batch, padding and all.
         if chip:
-            inputs, target = _without_room((inputs, target))
+            inputs = {name: Padded(x.values, x.length) for name, x in inputs.items()}
+            target = Padded(target.values, target.length) if target else None
         # Only training has noise. Scoring is always in float32.
         precision = self.config.train.precision if noise else "float32"
         substrate = BoundSubstrate(self.layers, variables.params["layers"], chip, key, precision)
@@ -110,8 +110,6 @@ class Model:
         substrate: BoundSubstrate,
         noise: Noise,
     ) -> tuple[Fused, Representation]:
-        if not is_one_cpu():
-            inputs, target = _without_room((inputs, target))
         looked_up = {
             name: dataclasses.replace(
                 inputs[name], values=jnp.asarray(vectors)[inputs[name].values]
@@ -143,12 +141,6 @@ class Model:
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Model) and self._identity == other._identity
-
-
-def _without_room(columns: Any) -> Any:
-    return jax.tree.map(
-        lambda x: Padded(x.values, x.length), columns, is_leaf=lambda x: isinstance(x, Padded)
-    )
 
 
 def _picture_features(backbone: vgg.Params, pictures: Padded, layer: vgg.Layer) -> Padded:

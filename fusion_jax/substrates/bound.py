@@ -77,7 +77,7 @@ class BoundSubstrate(Substrate):
         # Formed here, outside any scan. The compiler drops those that go unused.
         self._matrices = layer_weights.matrices(ideal, weights)
         self._factors = {
-            name: as_factor(matrix, "float32" if layers[name].kind == "photonic" else precision)
+            name: as_factor(matrix, self._precision_of(name))
             for name, matrix in self._matrices.items()
             if layers[name].per_token
         }
@@ -139,12 +139,12 @@ class BoundSubstrate(Substrate):
         return photonics.detect(realised[name], x, chip.spec, key, ranges[name] if ranges else None)
 
     def _through_matrix(self, name: str, x: jax.Array, in_loop: bool = False) -> jax.Array:
-        matrix, factor = self._matrices[name], self._factors[name] if in_loop else None
-        if self._layers[name].kind != "photonic":
-            return apply_matrix(x, matrix, self.precision, factor)
+        factor = self._factors[name] if in_loop else None
+        return apply_matrix(x, self._matrices[name], self._precision_of(name), factor)
+
+    def _precision_of(self, name: str) -> Precision:
         # An ideal chip is the reference for errors of 1e-3, which a GPU's default would hide.
-        with jax.default_matmul_precision("highest"):
-            return apply_matrix(x, matrix, "float32", factor)
+        return "highest" if self._layers[name].kind == "photonic" else self.precision
 
     def _contracts_cores(self, layer: Layer, x: jax.Array) -> bool:
         rows = math.prod(x.shape[:-1])

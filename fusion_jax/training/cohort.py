@@ -11,7 +11,7 @@ import jax
 import tqdm
 
 from fusion_jax.machine import is_one_cpu
-from fusion_jax.models.memory import rows_that_fit
+from fusion_jax.models.memory import batches_that_fit
 from fusion_jax.models.model import Model
 from fusion_jax.training import hosts, sharding
 from fusion_jax.training.material import Material
@@ -20,8 +20,9 @@ from fusion_jax.training.step import TrainState, train_steps, train_together
 
 logger = logging.getLogger(__name__)
 
-# A model with more weights than this keeps the machine busy by itself.
-_SMALL_MODEL, MOST_TOGETHER = 1_000_000, 8
+# The most weights for which seeds gain by threads, and by `vmap`.
+_THREADED_WEIGHTS, _MAPPED_WEIGHTS = 1_000_000, 100_000
+MOST_TOGETHER = 8
 # Each takes up to a thousand of the 65,530 memory maps that Linux allows, with its scoring.
 _MOST_PROGRAMS = 40
 _compiled: set[tuple] = set()
@@ -34,10 +35,11 @@ _Outcome = tuple[TrainState, tuple]
 
 def cohort_size(model: Model, material: Material) -> int:
     """How many of its seeds should train together."""
-    if model.weights > _SMALL_MODEL or any(x.backbone for x in model.inputs):
+    most = _THREADED_WEIGHTS if is_one_cpu() else _MAPPED_WEIGHTS
+    if model.weights > most or any(x.backbone for x in model.inputs):
         return 1
-    rows = rows_that_fit(model, material.examples, material.splits.train)[0]
-    return max(1, min(MOST_TOGETHER, rows // model.config.train.batch_size))
+    fit = batches_that_fit(model, material.examples, material.splits.train)
+    return max(1, min(MOST_TOGETHER, fit))
 
 
 def train_stages(stages: Sequence[Stage], watcher: Watcher | None = None) -> None:

@@ -135,3 +135,18 @@ def test_bfloat16_trains_to_nearly_the_same_loss(tmp_path):
         for x in ("float32", "bfloat16")
     ]
     assert 0 < abs(losses[0] - losses[1]) < 0.02
+
+
+def test_a_sure_words_loss_is_not_negative_in_bfloat16():
+    embedding, layout = 3 * normal(50, 16), lay_out(np.ones((50, 1), bool))
+    logits = Logits(
+        layout.pack(embedding[:, None]), layout, Words(embedding, normal(50)), "bfloat16"
+    )
+    assert logits.cross_entropy(jnp.arange(50)[:, None], 0.0).min() > -1e-4
+
+
+def test_the_highest_precision_reaches_the_gradients_products():
+    gradient = jax.grad(lambda x, matrix: apply_matrix(x, matrix, "highest").sum(), (0, 1))
+    equations = jax.make_jaxpr(gradient)(normal(2, 3), normal(4, 3)).eqns
+    found = [x.params["precision"] for x in equations if x.primitive.name == "dot_general"]
+    assert found == [(jax.lax.Precision.HIGHEST,) * 2] * 3

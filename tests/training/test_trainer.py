@@ -1,5 +1,3 @@
-from unittest import mock
-
 import chex
 import numpy as np
 import pytest
@@ -175,7 +173,6 @@ def test_an_epoch_holds_each_row_once_and_whole(rows, batch_size, devices, shape
         assert batch.mask.shape[1] % devices == 0
         assert batch.mask.sum(axis=1).max() <= batch_size
         assert not batch.mask[dispatch.real :].any()
-        assert batch.inputs["x"].length.sum(axis=1).max() <= dispatch.room[0]
         values = batch.inputs["x"].values[batch.mask]
         counts += np.bincount(values[values >= 0], minlength=rows)
         seen.add(batch.inputs["x"].values.shape)
@@ -183,34 +180,38 @@ def test_an_epoch_holds_each_row_once_and_whole(rows, batch_size, devices, shape
     assert len(seen) <= shapes
 
 
-@pytest.mark.parametrize("redeals", [0, 100])
 @given(st.integers(0, 1000), st.integers(1, 300), st.integers(1, 40))
-def test_every_batch_fits_one_room_whatever_the_seed_and_epoch(redeals, seed, rows, batch_size):
+def test_no_batch_exceeds_its_room_whatever_the_lengths(seed, rows, batch_size):
     lengths = np.random.default_rng(seed).pareto(1.5, size=(2, rows)).astype(int)
-    columns = {
-        name: batching.Prepared(x, lambda at, _: at) for name, x in zip("ab", lengths, strict=True)
-    }
-    examples, rooms = batching.Examples(columns), set()
-    buckets = make_buckets(examples, np.arange(rows), batch_size, 1)
-    for epoch in range(3):
-        plan = {"seed": epoch, "epoch": epoch, "batch_size": batch_size, "steps_per_dispatch": 300}
-        with mock.patch.object(dealing, "_MOST_REDEALS", redeals):
-            (dispatch,) = dealing.epoch_dispatches(examples, buckets, **plan)
-        real = dispatch.rows >= 0
-        assert sorted(dispatch.rows[real]) == list(range(rows))
-        assert ((lengths[:, dispatch.rows] * real).sum(axis=2).max(axis=1) <= dispatch.room).all()
-        rooms.add(dispatch.room)
-    assert len(rooms) == 1
+    dispatch = deal(lengths, batch_size, seed)
+    real = dispatch.rows >= 0
+    assert sorted(dispatch.rows[real]) == list(range(rows))
+    needed = (lengths[:, dispatch.rows] * real).sum(axis=2).max(axis=1)
+    assert not dispatch.room or (needed <= dispatch.room[:2]).all()
+
+
+def deal(lengths, batch_size, epoch):
+    """All the batches of these sequence columns and a vector, as one dispatch."""
+    columns = {str(k): batching.Prepared(x, lambda at, _: at) for k, x in enumerate(lengths)}
+    vector = batching.Prepared(np.ones_like(lengths[0]), lambda at, _: at, False)
+    examples, rows = batching.Examples(columns, vector), np.arange(len(lengths[0]))
+    plan = {"seed": 0, "epoch": epoch, "batch_size": batch_size, "steps_per_dispatch": len(rows)}
+    return dealing.epoch_dispatches(examples, make_buckets(examples, rows, batch_size, 1), **plan)[
+        0
+    ]
+
+
+@pytest.mark.parametrize(("columns", "batch_size"), [(2, 4), (2, 32), (3, 32)])
+def test_batches_stay_random_where_modalities_are_often_absent(columns, batch_size):
+    lengths = 200 * (np.random.default_rng(0).random((columns, 3200)) < 0.7)
+    first, second = (deal(lengths, batch_size, epoch) for epoch in (1, 2))
+    assert first.room == second.room
+    assert not {frozenset(x) for x in first.rows} & {frozenset(x) for x in second.rows}
 
 
 def test_batches_that_fit_their_room_are_still_random():
     lengths = np.random.default_rng(0).integers(10, 30, size=3200)
-    examples = batching.Examples({"x": batching.Prepared(lengths, lambda at, _: at)})
-    buckets = make_buckets(examples, np.arange(3200), 32, 1)
-    plan = {"seed": 0, "batch_size": 32, "steps_per_dispatch": 100}
-    first, second = (
-        dealing.epoch_dispatches(examples, buckets, epoch=x, **plan)[0] for x in (1, 2)
-    )
+    first, second = (deal([lengths], 32, epoch) for epoch in (1, 2))
     assert first.room[0] < 1.1 * 32 * lengths.mean()
     # Two random batches share a third of a row on average.
     assert max(len({*a} & {*b}) for a in first.rows for b in second.rows) < 7

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from fusion_jax.matmul import Precision, apply_matrix, as_factor, dot, transposed
+from fusion_jax.matmul import Precision, apply_matrix, as_factor, dot, rounded, transposed
 from fusion_jax.models.layouts import Layout
 
 
@@ -41,12 +41,16 @@ class Logits(NamedTuple):
         targets = self.layout.pack(targets)
         features, wanted = self.features.reshape(targets.size, -1), targets.ravel()
         embedding, bias = (
-            (1 - smoothing) * x[wanted] + smoothing * x.mean(axis=0, keepdims=True)
+            (1 - smoothing) * self._as_factor(x[wanted]) + smoothing * x.mean(axis=0, keepdims=True)
             for x in self.words
         )
         losses = _log_normaliser(features, self.words, self.precision)
-        losses -= (features * embedding).sum(axis=1) + bias
+        losses -= (self._as_factor(features) * embedding).sum(axis=1) + bias
         return self.layout.unpack(losses.reshape(*targets.shape, 1))[..., 0]
+
+    def _as_factor(self, x: jax.Array) -> jax.Array:
+        """Rounded as in the normaliser's product, or a sure word's loss could fall below zero."""
+        return jax.lax.reduce_precision(x, 8, 7) if self.precision == "bfloat16" else x
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(2,))
@@ -57,7 +61,7 @@ def _log_normaliser(features: jax.Array, words: Words, precision: Precision) -> 
 def _forward(features: jax.Array, words: Words, precision: Precision) -> tuple[jax.Array, tuple]:
     logits = words.projection(precision)(features)
     peak = logits.max(axis=1, keepdims=True)
-    odds = jnp.exp(logits - peak).astype(precision)
+    odds = rounded(jnp.exp(logits - peak), precision)
     total = odds.sum(axis=1, keepdims=True, dtype=jnp.float32)
     return (peak + jnp.log(total))[:, 0], (features, words.embedding, odds, total)
 
