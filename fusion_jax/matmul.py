@@ -36,13 +36,11 @@ def apply_matrix(
 def _forward(
     x: jax.Array, matrix: jax.Array, precision: Precision, factor: Factor | None
 ) -> tuple[jax.Array, tuple[jax.Array, jax.Array]]:
-    rows, matrix = (
-        x.reshape(-1, x.shape[-1]),
-        factor.rounded if factor else rounded(matrix, precision),
-    )
+    rows = x.reshape(-1, x.shape[-1])
     if factor:
-        y = dot(rows, factor.transposed, precision)
+        matrix, y = factor.rounded, dot(rows, factor.transposed, precision)
     else:
+        matrix = rounded(matrix, precision)
         y = dot(rows, matrix, precision, contracted=1)
     return y.reshape(*x.shape[:-1], len(matrix)), (rows, matrix)
 
