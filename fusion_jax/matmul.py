@@ -12,6 +12,9 @@ from fusion_jax.machine import is_one_cpu
 # "highest" is float32 even on an accelerator, whose default would round the factors.
 Precision = Literal["highest", "float32", "bfloat16"]
 
+# The fewest numbers that repay the further kernels of a transposition in blocks.
+_BLOCKED = 2**14
+
 
 class Factor(NamedTuple):
     """A matrix rounded and transposed ahead of a loop, which would do both in every step."""
@@ -21,8 +24,8 @@ class Factor(NamedTuple):
 
 
 def as_factor(matrix: jax.Array, precision: Precision) -> Factor:
-    matrix = jax.lax.stop_gradient(matrix)
-    return Factor(rounded(matrix, precision), rounded(transposed(matrix), precision))
+    matrix = rounded(jax.lax.stop_gradient(matrix), precision)
+    return Factor(matrix, transposed(matrix, precision))
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(2,))
@@ -51,7 +54,7 @@ def _backward(
     rows, matrix = factors
     flat = gradient.reshape(-1, len(matrix))
     to_x = dot(flat, matrix, precision).reshape(*gradient.shape[:-1], matrix.shape[1])
-    return to_x, _outer_sum(flat, rows, precision), None
+    return to_x, outer_sum(flat, rows, precision), None
 
 
 apply_matrix.defvjp(_forward, _backward)
@@ -68,19 +71,22 @@ def rounded(x: jax.Array, precision: Precision) -> jax.Array:
     return x.astype(jnp.bfloat16 if precision == "bfloat16" else jnp.float32)
 
 
-def _outer_sum(left: jax.Array, right: jax.Array, precision: Precision) -> jax.Array:
+def outer_sum(left: jax.Array, right: jax.Array, precision: Precision) -> jax.Array:
     """leftᵀ right, by whichever way transposes fewer numbers."""
     if right.size + left.shape[1] * right.shape[1] < left.size:
-        return transposed(dot(transposed(right), left, precision))
-    return dot(transposed(left), right, precision)
+        product = dot(transposed(rounded(right, precision), precision), left, precision)
+        return transposed(product, precision)
+    return dot(transposed(rounded(left, precision), precision), right, precision)
 
 
-def transposed(x: jax.Array) -> jax.Array:
-    """A real copy. XLA would fuse a view into slow loops, or widen its product to float32."""
-    if not is_one_cpu():
+def transposed(x: jax.Array, precision: Precision) -> jax.Array:
+    """A real copy. XLA would fold a view into a slower product, which in bfloat16 a CPU lacks."""
+    is_worthwhile = is_one_cpu() and x.size >= _BLOCKED
+    if not (is_worthwhile or (precision == "bfloat16" and jax.default_backend() == "cpu")):
         return jax.lax.optimization_barrier(x.T.ravel()).reshape(x.shape[::-1])
-    # A change of layout is the one transposition that the CPU does in blocks.
-    return _pinned(_pinned(_pinned(x, (0, 1)), (1, 0)).T, (0, 1))
+    # A change of the layout of unsigned integers is the one transposition that XLA does in blocks.
+    bits = x.view(f"uint{8 * x.itemsize}")
+    return _pinned(_pinned(_pinned(bits, (0, 1)), (1, 0)).T.view(x.dtype), (0, 1))
 
 
 def _pinned(x: jax.Array, major_to_minor: tuple[int, int]) -> jax.Array:

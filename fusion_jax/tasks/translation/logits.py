@@ -70,8 +70,10 @@ def _backward(precision: Precision, kept: tuple, gradient: jax.Array) -> tuple[j
     """The odds are never scaled into probabilities: the narrow side of each product is, instead."""
     features, embedding, odds, total = kept
     scale = gradient[:, None] / total
-    to_words = dot(transposed(scale * _with_one(features)), odds, precision)
-    return scale * dot(odds, embedding, precision), Words(transposed(to_words[:-1]), to_words[-1])
+    to_words = dot(transposed(scale * _with_one(features), precision), odds, precision)
+    return scale * dot(odds, embedding, precision), Words(
+        transposed(to_words[:-1], precision), to_words[-1]
+    )
 
 
 _log_normaliser.defvjp(_forward, _backward)
