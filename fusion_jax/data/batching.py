@@ -22,7 +22,8 @@ class Padded:
 
     values: ArrayLike
     length: ArrayLike
-    # The most real steps that a batch has in all. A model may then leave the padding out.
+    # The most real steps that a batch has in all, if an empty row counts as one. A model may then
+    # leave the padding out.
     room: int | None = dataclasses.field(default=None, metadata={"static": True})
 
 

@@ -20,7 +20,7 @@ class Dispatch(NamedTuple):
     rows: np.ndarray
     steps: tuple[int, ...]
     real: int
-    # For each column, a number of real steps that none of the batches exceeds. It may be empty.
+    # For each column, the `Padded.room` of all these batches. It may be empty.
     room: tuple[int, ...]
 
 
@@ -78,7 +78,7 @@ def ordered_batches(
         batches = [
             _filled(by_length[None, at : at + batch_size], batch_size, devices) for at in starts
         ]
-        mean = examples.lengths(np.concatenate(batches)).mean(axis=1).max(axis=0)
+        mean = _places(examples, np.concatenate(batches)).mean(axis=1).max(axis=0)
         room = tuple((batches[0].size * round_up(np.ceil(mean).astype(int))).tolist())
         for (numbers,) in batches:
             own = np.split(numbers, process[1])[process[0]]
@@ -97,16 +97,20 @@ def _shuffled(
     is_sequence = np.array([column.is_sequence for column in examples.columns])
     if not is_sequence.any():
         return batches, ()
-    lengths, size = examples.lengths(rows), batches.shape[1]
+    lengths, size = _places(examples, rows), batches.shape[1]
+
+    def needs(batches: np.ndarray) -> np.ndarray:
+        return _places(examples, batches).sum(axis=1) + batch_size - size
+
     # Each further column is a further way to overflow.
     deviations = max(1, is_sequence.sum() - 1)
     usual = size * lengths.mean(axis=0) + deviations * size**0.5 * lengths.std(axis=0)
     # One very long row can make even the most balanced deal need more.
-    balanced = examples.lengths(_dealt(_longest_first(examples, rows), batch_size))
-    needed = np.maximum(usual, balanced.sum(axis=1).max(axis=0))
+    balanced = needs(_dealt(_longest_first(examples, rows), batch_size))
+    needed = np.maximum(usual + batch_size - size, balanced.max(axis=0))
     room = tuple(_ROOM_MULTIPLE * math.ceil(max(x, 1) / _ROOM_MULTIPLE) for x in needed)
     for _ in range(_MOST_REDEALS):
-        load = (examples.lengths(batches).sum(axis=1) / room)[:, is_sequence].max(axis=1)
+        load = (needs(batches) / room)[:, is_sequence].max(axis=1)
         if not (overflowing := (load > 1).sum()):
             return batches, room
         order = np.argsort(load, kind="stable")
@@ -114,6 +118,11 @@ def _shuffled(
         mixed[order[overflowing:-overflowing]] = False
         batches[mixed] = rng.permutation(batches[mixed])
     return batches, ()
+
+
+def _places(examples: Examples, rows: np.ndarray) -> np.ndarray:
+    """The room that each column's rows take. One that is empty, or only fills, takes a step's."""
+    return np.maximum(examples.lengths(rows), 1)
 
 
 def _longest_first(examples: Examples, rows: np.ndarray) -> np.ndarray:

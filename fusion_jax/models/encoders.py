@@ -50,7 +50,7 @@ class Encoder(nn.Module):
                 )
             return Fused(self._mlp(jnp.where(length[:, None] > 0, x, 0), substrate, noise)), None
         mask = sequences.step_mask(length, x.shape[1])
-        x, layout = sequences.zero_padding(x, mask), lay_out(mask, column.room)
+        x, layout = sequences.zero_padding(x, mask), lay_out(mask, column.room, share_lanes=True)
         if config.projection:
             x = layout.unpack(
                 substrate.linear(f"{name}/projection", layout.pack(x), config.projection)

@@ -1,14 +1,16 @@
 """How the steps of a batch of sequences lie in an array: every one of them, or only the real ones.
 
-Work that treats each step alike can run on either, between `pack` and `unpack`.
+Work that treats each step alike can run on either, between `pack` and `unpack`. A scan runs along
+lanes, each of which holds a row, or two rows one after the other.
 """
 
 import abc
 import dataclasses
-from typing import Any, ClassVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from fusion_jax.models.sequences import zero_padding
 
@@ -17,20 +19,43 @@ _SPARSE = 0.75
 
 
 @dataclasses.dataclass(frozen=True)
+class Window:
+    """One step of every lane, in any packed array."""
+
+    start: jax.Array
+    real: jax.Array
+    # Its extent along the leading axes.
+    shape: tuple[int, ...]
+
+    def read(self, packed: jax.Array, part: int = 0, parts: int = 1) -> jax.Array:
+        """One of equal parts of the last axis. It may hold anything finite on padding."""
+        width, inner = packed.shape[-1] // parts, packed.shape[len(self.shape) : -1]
+        corner = self._corner(packed, part * width)
+        values = jax.lax.dynamic_slice(
+            packed, corner, (*self.shape, *inner, width), allow_negative_indices=False
+        )
+        return values.reshape(-1, *inner, width)
+
+    def write(self, packed: jax.Array, values: jax.Array) -> jax.Array:
+        """Only to the lanes in which the step is real."""
+        real = jnp.expand_dims(self.real, range(1, values.ndim))
+        kept = jnp.where(real, values, self.read(packed)).reshape(*self.shape, *values.shape[1:])
+        return jax.lax.dynamic_update_slice(
+            packed, kept, self._corner(packed, 0), allow_negative_indices=False
+        )
+
+    def _corner(self, packed: jax.Array, column: int) -> list:
+        return [self.start, *np.zeros(packed.ndim - 2, np.int32), np.int32(column)]
+
+
+@dataclasses.dataclass(frozen=True)
 class Layout(abc.ABC):
     # (batch, steps), true for the real steps, which lead.
     mask: jax.Array
-    # Whether a scan can write to the array that it reads. If not, XLA would copy it in each step.
-    overwrites: ClassVar[bool]
-
-    @property
-    @abc.abstractmethod
-    def lanes(self) -> jax.Array:
-        """The mask as a scan meets it: (lanes, steps). Unless they are shared, a lane is a row."""
-
-    def with_shared_lanes(self) -> "Layout":
-        """Where that saves work, two rows follow each other in a lane, with padding between."""
-        return self
+    # (steps + 1, lanes): whether each step of a lane is real.
+    real: jax.Array
+    # The same, but false where a lane's second row begins.
+    joined: jax.Array
 
     @property
     @abc.abstractmethod
@@ -46,11 +71,17 @@ class Layout(abc.ABC):
         """To (batch, steps, width), with zeros on padding."""
 
     @abc.abstractmethod
-    def read(self, packed: jax.Array, step: jax.Array) -> jax.Array:
-        """One step of every lane, as (lanes, width). It may hold anything finite on padding."""
+    def by_lane(self, x: jax.Array) -> jax.Array:
+        """From (batch, ...), where lanes are not shared."""
 
     @abc.abstractmethod
-    def write(self, packed: jax.Array, step: jax.Array, values: jax.Array) -> jax.Array: ...
+    def window(self, step: Any) -> Window: ...
+
+    def shift(self, packed: jax.Array, by: int) -> jax.Array:
+        """What each row had `by` steps before, which is 1 or -1, and zeros past its ends."""
+        whole = self.unpack(packed)
+        edges = (0, 0, 0), (by, -by, 0), (0, 0, 0)
+        return self.pack(jax.lax.pad(whole, jnp.zeros((), whole.dtype), edges))
 
     @property
     def positions(self) -> jax.Array:
@@ -58,27 +89,45 @@ class Layout(abc.ABC):
         return self.pack(jnp.arange(self.mask.size).reshape(self.mask.shape))
 
 
-def lay_out(mask: jax.Array, room: int | None = None) -> Layout:
-    """`room` is the most real steps that such a batch has. Without it, the padding stays."""
+def lay_out(mask: jax.Array, room: int | None = None, *, share_lanes: bool = False) -> Layout:
+    """`room` is the most real steps that such a batch has, if an empty row counts as one.
+
+    Without it, the padding stays. Lanes are shared only where that saves work.
+    """
     mask = jnp.asarray(mask)
     if room is None:
-        return _Whole(mask)
-    # Padding and spare room point past the end, where a read gives zeros and a write is dropped.
-    slots = jnp.where(mask, jnp.cumsum(mask).reshape(mask.shape) - 1, room).ravel()
+        real = jnp.pad(mask.T, ((0, 1), (0, 0)))
+        return _Whole(mask, real, real)
+    (batch, steps), lengths = mask.shape, mask.sum(axis=1)
+    rows = _lanes(lengths, share_lanes and not batch % 2 and room <= _SPARSE * mask.size)
+    ends, lanes = jnp.cumsum(lengths[rows], axis=0), rows.shape[1]
+    step = jnp.arange(len(rows) * steps + 1)[:, None]
+    real = step < ends[-1:]
+    # The first step has a place for every lane, so that no window starts before the array.
+    starts = jnp.cumsum((real & (step > 0)).sum(axis=1))
+    in_lane = (ends - lengths[rows])[..., None] + jnp.arange(steps)[None, None]
+    by_lane = starts[in_lane] + jnp.arange(lanes)[None, :, None]
+    # Padding and spare room point past the end, where a read gives zeros.
+    slots = jnp.where(mask, jnp.zeros(mask.shape, int).at[rows].set(by_lane), room).ravel()
     places = jnp.full(room, mask.size).at[slots].set(jnp.arange(mask.size), mode="drop")
-    return _Packed(mask, slots, places, slots.reshape(mask.shape))
+    return _Packed(mask, real, real & (step != ends[:1]), rows[0], starts, slots, places)
+
+
+def _lanes(lengths: jax.Array, shared: bool) -> jax.Array:
+    """The rows of each lane, as (1 or 2, lanes), from the shortest lane to the longest."""
+    rows = jnp.argsort(lengths)
+    if not shared:
+        return rows[None]
+    # The longest row with the shortest, and so on, which makes the lanes about equally long.
+    short, long = jnp.split(rows, 2)
+    pairs = jnp.stack([long[::-1], short])
+    return pairs[:, jnp.argsort(lengths[pairs].sum(axis=0))]
 
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class _Whole(Layout):
     """(steps, batch, ...), in which rows can be spread over devices."""
-
-    overwrites: ClassVar[bool] = False
-
-    @property
-    def lanes(self) -> jax.Array:
-        return self.mask
 
     @property
     def steps(self) -> int:
@@ -90,46 +139,32 @@ class _Whole(Layout):
     def unpack(self, packed: jax.Array) -> jax.Array:
         return zero_padding(packed.swapaxes(0, 1), self.mask)
 
-    def read(self, packed: jax.Array, step: jax.Array) -> jax.Array:
-        return jax.lax.dynamic_index_in_dim(packed, step, keepdims=False)
+    def by_lane(self, x: jax.Array) -> jax.Array:
+        return x
 
-    def write(self, packed: jax.Array, step: jax.Array, values: jax.Array) -> jax.Array:
-        return jax.lax.dynamic_update_index_in_dim(packed, values, step, 0)
+    def window(self, step: Any) -> Window:
+        return Window(jnp.int32(step), at_step(self.real, step), (1, len(self.mask)))
 
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class _Packed(Layout):
-    """(room, ...): the real steps, row after row."""
+    """(room, ...): each step's real lanes, step after step.
 
+    Short lanes come first, so a step is the end of a window as wide as all the lanes. XLA fuses
+    the slice of a window into its arithmetic, which it cannot do with picked rows.
+    """
+
+    rows: jax.Array
+    # Where each step's window starts.
+    starts: jax.Array
     # From the flattened (batch, steps) to the room, and back.
     slots: jax.Array
     places: jax.Array
-    # (lanes, steps): the slots in the order of a scan.
-    route: jax.Array
-    overwrites: ClassVar[bool] = True
-
-    @property
-    def lanes(self) -> jax.Array:
-        return self.route < len(self.places)
-
-    def with_shared_lanes(self) -> Layout:
-        (rows, steps), room = self.mask.shape, len(self.places)
-        if rows % 2 or room > _SPARSE * self.mask.size:
-            return self
-        # The longest row with the shortest, and so on, which makes the lanes about equally long.
-        lengths = self.mask.sum(axis=1)
-        short, long = jnp.split(jnp.argsort(lengths)[:, None], 2)
-        step, handover = jnp.arange(2 * steps + 1)[None], lengths[long[::-1]] + 1
-        row = jnp.where(step < handover, long[::-1], short)
-        step = jnp.where(step < handover, step, step - handover)
-        return dataclasses.replace(
-            self, route=self.route.at[row, step].get(mode="fill", fill_value=room)
-        )
 
     @property
     def steps(self) -> jax.Array:
-        return (self.lanes * jnp.arange(1, self.route.shape[1] + 1)[None]).max()
+        return self.real[:, -1].sum()
 
     def pack(self, x: jax.Array) -> jax.Array:
         return _move(x.reshape(-1, *x.shape[2:]), self.places, self.slots)
@@ -137,11 +172,16 @@ class _Packed(Layout):
     def unpack(self, packed: jax.Array) -> jax.Array:
         return _move(packed, self.slots, self.places).reshape(*self.mask.shape, -1)
 
-    def read(self, packed: jax.Array, step: jax.Array) -> jax.Array:
-        return packed.at[self.route[:, step]].get(mode="clip", wrap_negative_indices=False)
+    def by_lane(self, x: jax.Array) -> jax.Array:
+        return x[self.rows]
 
-    def write(self, packed: jax.Array, step: jax.Array, values: jax.Array) -> jax.Array:
-        return packed.at[self.route[:, step]].set(values, mode="drop", wrap_negative_indices=False)
+    def window(self, step: Any) -> Window:
+        return Window(at_step(self.starts, step), at_step(self.real, step), (len(self.rows),))
+
+
+def at_step(x: jax.Array, step: Any) -> jax.Array:
+    """`x[step]`, with no operations to wrap a negative step round."""
+    return jax.lax.dynamic_index_in_dim(x, step, keepdims=False, allow_negative_indices=False)
 
 
 @jax.custom_vjp

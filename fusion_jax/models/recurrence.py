@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import chex
 import jax
@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.tree_util import Partial
 
-from fusion_jax.models.layouts import Layout
+from fusion_jax.models.layouts import Layout, Window, at_step
 from fusion_jax.models.sequences import zero_padding
 
 LstmState = tuple[jax.Array, jax.Array]
@@ -21,9 +21,52 @@ _SLOPES = (0.5, 0.5, 1.0, 0.5)
 _OFFSETS = (0.0, 1.0, 0.0, 0.0)
 
 
-def lstm_cell(gates: jax.Array, cell: jax.Array) -> LstmState:
+class _Gates(NamedTuple):
+    """After `_squash`, so each is between -1 and 1."""
+
+    enter: jax.Array
+    forget: jax.Array
+    candidate: jax.Array
+    leave: jax.Array
+
+    @classmethod
+    def of(cls, squashed: jax.Array) -> "_Gates":
+        return cls(*jnp.split(squashed, 4, axis=-1))
+
+    @classmethod
+    def read(cls, packed: jax.Array, window: Window) -> "_Gates":
+        # XLA would not vectorise a kernel that took the parts of one slice.
+        return cls(*(window.read(packed, part, 4) for part in range(4)))
+
+    def next_cell(self, cell: jax.Array) -> jax.Array:
+        return ((1 + self.forget) * cell + (1 + self.enter) * self.candidate) / 2
+
+    def hidden(self, cell: jax.Array) -> jax.Array:
+        return (1 + self.leave) * jnp.tanh(cell) / 2
+
+    def pull_back(self, cell: jax.Array, to_hidden: jax.Array, to_cell: jax.Array) -> LstmState:
+        """The gradients of the raw gates, as (lanes, 4, width), and of the cell before this one."""
+        enter, forget, candidate, leave = self
+        shown, remembered = jnp.tanh(cell), cell - (1 + enter) * candidate / 2
+        to_cell += to_hidden * (1 + leave) * (1 - shown**2) / 2
+        parts = (
+            to_cell * candidate * (1 - enter**2) / 4,
+            to_cell * remembered * (1 - forget) / 2,
+            to_cell * (1 + enter) * (1 - candidate**2) / 2,
+            to_hidden * shown * (1 - leave**2) / 4,
+        )
+        # A stack, as one kernel instead of five.
+        shape = len(cell), 4, cell.shape[-1]
+        spread = (jnp.broadcast_to(x[:, None], shape) for x in parts)
+        to_gates = jax.lax.select_n(jax.lax.broadcasted_iota(jnp.int32, shape, 1), *spread)
+        return to_gates, to_cell * (1 + forget) / 2
+
+
+def lstm_cell(gate_inputs: jax.Array, cell: jax.Array) -> LstmState:
     """The next hidden state and cell, from the input, forget, cell and output gates."""
-    return _update(_squash(gates), cell)
+    gates = _Gates.of(_squash(gate_inputs))
+    cell = gates.next_cell(cell)
+    return gates.hidden(cell), cell
 
 
 def lstm(
@@ -38,17 +81,14 @@ def lstm(
 
     `gate_inputs` is the input's share of the gates, computed for all steps at once, and
     `recurrent(hidden, step)` gives the state's share, for one step or for a leading axis of steps.
-    A forward pass may start from `first`.
+    A forward pass over lanes that are not shared may start from `first`.
     """
     chex.assert_is_divisible(gate_inputs.shape[-1], 4)
-    width = gate_inputs.shape[-1] // 4
-    assert first is None or not reverse
-    if first is None:
-        layout = layout.with_shared_lanes()
-        first = jnp.zeros((len(layout.lanes), width), gate_inputs.dtype)
-    states = jnp.zeros((*gate_inputs.shape[:-1], width), first.dtype)
+    shape = layout.real.shape[1], gate_inputs.shape[-1] // 4
+    assert first is None or (first.shape == shape and not reverse)
+    first = jnp.zeros(shape, gate_inputs.dtype) if first is None else layout.by_lane(first)
     one_step = _opened(recurrent, first, jnp.int32(0))
-    all_steps = _opened(recurrent, states, _step_numbers(layout))
+    all_steps = _opened(recurrent, _blank_states(gate_inputs), _step_numbers(layout))
     return _scan(reverse, one_step, all_steps, layout, first, gate_inputs)
 
 
@@ -76,40 +116,37 @@ def _forward(
     first: jax.Array,
     gate_inputs: jax.Array,
 ) -> tuple[jax.Array, tuple]:
-    real = layout.lanes
+    def advance(step: jax.Array, state: LstmState, packed: tuple) -> tuple[LstmState, tuple]:
+        # Each array is read back after it is written, so that XLA can work in place.
+        (squashed, cells), now = packed, layout.window(step)
+        squashed = now.write(squashed, _squash(now.read(squashed) + one_step(state[0], step)))
+        gates = _Gates.read(squashed, now)
+        cells = now.write(cells, gates.next_cell(state[1]))
+        return (gates.hidden(now.read(cells)), now.read(cells)), (squashed, cells)
 
-    def advance(step: jax.Array, state: LstmState, inputs: jax.Array) -> tuple[LstmState, tuple]:
-        gates = _squash(inputs + one_step(state[0], step))
-        after = _masked_update(real[:, step], gates, state[1])
-        return after, (gates, after[0], state[1])
-
-    blank = jnp.zeros((*gate_inputs.shape[:-1], first.shape[-1]), first.dtype)
-    # Spare room is never written to, and ends up as a gradient.
-    gate_inputs = zero_padding(gate_inputs, layout.pack(layout.mask))
-    kept = _over_steps(advance, layout, reverse, (first, first), gate_inputs, blank, blank)[1]
-    return kept[1], (one_step, all_steps, layout, first, *kept)
+    packed = gate_inputs, _blank_states(gate_inputs)
+    squashed, cells = _over_steps(advance, layout, reverse, (first, first), packed)[1]
+    states = _Gates.of(squashed).hidden(cells)
+    return states, (one_step, all_steps, layout, first, squashed, cells, states)
 
 
 def _backward(reverse: bool, kept: tuple, to_states: jax.Array) -> tuple:
     """The weights' gradient is one large product after the scan, not a small one in each step."""
-    one_step, all_steps, layout, first, all_gates, states, cells = kept
-    whole, real = layout.unpack(states), layout.lanes
-    # Lanes are shared only where `first` is all zeros.
-    start = jnp.resize(first, (len(whole), 1, first.shape[-1]))
-    parts = [whole[:, 1:], start] if reverse else [start, whole[:, :-1]]
-    earlier = layout.pack(jnp.concatenate(parts, axis=1))
+    one_step, all_steps, layout, first, squashed, cells, states = kept
+    earlier = layout.shift(states, -1 if reverse else 1)
+    earlier = earlier if reverse else layout.window(0).write(earlier, first)
 
-    def retreat(step: jax.Array, to_state: LstmState, gates: jax.Array) -> tuple[LstmState, tuple]:
-        cell, hidden, to_output = (layout.read(x, step) for x in (cells, earlier, to_states))
-        update = functools.partial(_masked_update, real[:, step])
-        to_gates, to_cell = jax.vjp(update, gates, cell)[1]((to_state[0] + to_output, to_state[1]))
-        to_gates *= _by_gate(_SLOPES, gates) * (1 - gates**2)
-        (to_hidden,) = jax.vjp(lambda x: one_step(x, step), hidden)[1](to_gates)
-        return (to_hidden, to_cell), (to_gates,)
+    def retreat(step: jax.Array, to_state: LstmState, to_gates: jax.Array) -> tuple:
+        now = layout.window(step)
+        cell, to_hidden = now.read(cells), to_state[0] + now.read(to_states)
+        own, to_cell = _Gates.read(squashed, now).pull_back(cell, to_hidden, to_state[1])
+        to_gates = now.write(to_gates, own)
+        pull_back = jax.vjp(lambda x: one_step(x, step), now.read(earlier))[1]
+        return (*pull_back(now.read(to_gates).reshape(len(cell), -1)), to_cell), to_gates
 
-    zero = jnp.zeros_like(first)
-    to_first, (to_gates,) = _over_steps(retreat, layout, not reverse, (zero, zero), all_gates)
-    steps = _step_numbers(layout)
+    zero, blank = jnp.zeros_like(first), jnp.zeros_like(squashed).reshape(*cells.shape[:-1], 4, -1)
+    to_first, to_gates = _over_steps(retreat, layout, not reverse, (zero, zero), blank)
+    steps, to_gates = _step_numbers(layout), to_gates.reshape(squashed.shape)
     (to_weights,) = jax.vjp(lambda function: function(earlier, steps), all_steps)[1](to_gates)
     return None, to_weights, None, to_first[0] + to_first[1], to_gates
 
@@ -118,27 +155,23 @@ _scan.defvjp(_forward, _backward)
 
 
 def _over_steps(
-    take_step: Callable,
-    layout: Layout,
-    reverse: bool,
-    state: LstmState,
-    inputs: jax.Array,
-    *blanks: jax.Array,
-) -> tuple[LstmState, tuple]:
-    """The last state, and packed outputs: one in place of `inputs`, and one in each blank.
+    take_step: Callable, layout: Layout, reverse: bool, state: LstmState, packed: Any
+) -> tuple[LstmState, Any]:
+    """Loop `take_step(step, state, packed)`, which returns both. No state leaves its row."""
 
-    `take_step(step, state, its inputs)` gives the next state and that step's outputs.
-    """
-    count = layout.steps
+    def body(carry: tuple) -> tuple:
+        step, (state, packed) = carry[0], take_step(*carry)
+        goes_on = at_step(layout.joined if reverse else layout.joined[1:], step)
+        state = tuple(zero_padding(x, goes_on) for x in state)
+        return step - 1 if reverse else step + 1, state, packed
 
-    def body(taken: jax.Array, carry: tuple) -> tuple:
-        step, (state, outputs) = count - 1 - taken if reverse else taken, carry
-        own = layout.read(outputs[0] if layout.overwrites else inputs, step)
-        state, parts = take_step(step, state, own)
-        return state, tuple(layout.write(x, step, y) for x, y in zip(outputs, parts, strict=True))
+    count = jnp.int32(layout.steps)
+    first = count - 1 if reverse else jnp.int32(0), state, packed
+    return jax.lax.while_loop(lambda x: (x[0] >= 0) & (x[0] < count), body, first)[1:]
 
-    first = inputs if layout.overwrites else jnp.zeros_like(inputs)
-    return jax.lax.fori_loop(0, count, body, (state, (first, *blanks)))
+
+def _blank_states(gates: jax.Array) -> jax.Array:
+    return jnp.zeros((*gates.shape[:-1], gates.shape[-1] // 4), gates.dtype)
 
 
 def _step_numbers(layout: Layout) -> jax.Array:
@@ -148,22 +181,8 @@ def _step_numbers(layout: Layout) -> jax.Array:
 
 
 def _squash(gates: jax.Array) -> jax.Array:
-    return jnp.tanh(_by_gate(_SLOPES, gates) * (gates + _by_gate(_OFFSETS, gates)))
+    def by_gate(values: tuple[float, ...]) -> np.ndarray:
+        repeated = np.repeat(np.array(values, np.float32), gates.shape[-1] // 4)
+        return repeated.reshape((1,) * (gates.ndim - 1) + (-1,))
 
-
-def _update(squashed: jax.Array, cell: jax.Array) -> LstmState:
-    enter, forget, candidate, leave = jnp.split(squashed, 4, axis=-1)
-    cell = ((1 + forget) * cell + (1 + enter) * candidate) / 2
-    return (1 + leave) * jnp.tanh(cell) / 2, cell
-
-
-def _masked_update(real: jax.Array, squashed: jax.Array, cell: jax.Array) -> LstmState:
-    # Zero on padding, so the reverse pass meets a row's last step with a fresh state.
-    hidden, cell = _update(squashed, cell)
-    return zero_padding(hidden, real), zero_padding(cell, real)
-
-
-def _by_gate(values: tuple[float, ...], gates: jax.Array) -> np.ndarray:
-    return np.repeat(np.array(values, np.float32), gates.shape[-1] // 4).reshape(
-        (1,) * (gates.ndim - 1) + (-1,)
-    )
+    return jnp.tanh(by_gate(_SLOPES) * (gates + by_gate(_OFFSETS)))

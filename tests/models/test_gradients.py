@@ -36,7 +36,7 @@ def assert_same_gradients(found, expected, *arguments, atol=1e-5):
 
 
 @pytest.mark.parametrize("reverse", [False, True])
-@pytest.mark.parametrize("room", [None, 6, 8])
+@pytest.mark.parametrize("room", [None, 7, 9])
 def test_the_lstm(reverse, room):
     mask = np.arange(5) < np.array([[4], [2], [0]])
     layout = lay_out(mask, room)
@@ -69,10 +69,12 @@ def test_the_lstm(reverse, room):
 
 
 @pytest.mark.parametrize("reverse", [False, True])
-@given(st.lists(st.integers(0, 6), min_size=4, max_size=4).filter(lambda x: sum(x) <= 16))
+@given(
+    st.lists(st.integers(0, 6), min_size=4, max_size=4).filter(lambda x: sum(x) + x.count(0) <= 16)
+)
 def test_rows_that_share_a_lane_do_not_meet(reverse, lengths):
     mask, arrays = np.arange(6) < np.array(lengths)[:, None], (normal(4, 6, 8), normal(2, 8))
-    assert len(lay_out(mask, 16).with_shared_lanes().lanes) == 2
+    assert lay_out(mask, 16, share_lanes=True).real.shape[1] == 2
     shared, whole = (lstm_and_gradients(room, reverse, mask, *arrays) for room in (16, None))
     chex.assert_trees_all_close(shared, whole, atol=1e-5)
 
@@ -80,7 +82,7 @@ def test_rows_that_share_a_lane_do_not_meet(reverse, lengths):
 @functools.partial(jax.jit, static_argnums=(0, 1))
 def lstm_and_gradients(room, reverse, mask, gates, matrix):
     def run(gates, matrix):
-        layout = lay_out(mask, room)
+        layout = lay_out(mask, room, share_lanes=True)
         states = lstm(layout.pack(gates), layout, lambda x, _: x @ matrix, reverse=reverse)
         return layout.unpack(states)
 
@@ -127,7 +129,10 @@ def test_a_linear_layer(precision, atol, sizes, mapped, in_loop):
     )
 
 
-def test_bfloat16_trains_to_nearly_the_same_loss(tmp_path):
+@pytest.mark.parametrize("spread", [False, True])
+def test_bfloat16_trains_to_nearly_the_same_loss(tmp_path, spread, request):
+    if spread:
+        request.getfixturevalue("two_devices")
     losses = [
         fusion_jax.train(tiny.config(train__precision=x), tmp_path / x, data=tiny.mixed()).history[
             -1

@@ -17,7 +17,7 @@ MASK = np.arange(5) < LENGTHS[:, None]
 
 
 @pytest.mark.parametrize("reverse", [False, True])
-@pytest.mark.parametrize("room", [None, 7, 9])
+@pytest.mark.parametrize("room", [None, 8, 10])
 def test_the_lstm_equals_a_plain_loop_over_the_real_steps(reverse, room):
     gates, matrix = RNG.normal(size=(3, 5, 12)), RNG.normal(size=(3, 12))
     layout = lay_out(MASK, room)

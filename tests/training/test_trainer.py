@@ -186,7 +186,7 @@ def test_no_batch_exceeds_its_room_whatever_the_lengths(seed, rows, batch_size):
     dispatch = deal(lengths, batch_size, seed)
     real = dispatch.rows >= 0
     assert sorted(dispatch.rows[real]) == list(range(rows))
-    needed = (lengths[:, dispatch.rows] * real).sum(axis=2).max(axis=1)
+    needed = np.maximum(lengths[:, dispatch.rows] * real, 1).sum(axis=2).max(axis=1)
     assert not dispatch.room or (needed <= dispatch.room[:2]).all()
 
 
