@@ -34,12 +34,14 @@ class ParameterGroup:
 
     `loss` names what they minimise: the model's whole loss, or one of its named losses. Groups
     with a loss of their own step first, and the model's step then sees their new values.
+    An `elementwise` optimiser treats each number alone, as Adam does, so small arrays get joined.
     """
 
     name: str
     pattern: str
     optimiser: optax.GradientTransformation
     loss: str = MODEL_LOSS
+    elementwise: bool = False
 
 
 def adamw(learning_rate: float, weight_decay: float) -> optax.GradientTransformation:

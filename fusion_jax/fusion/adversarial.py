@@ -93,4 +93,5 @@ class AdversarialFusion(Fusion):
     def groups(config: FusionConfig, train: TrainConfig) -> tuple[ParameterGroup, ...]:
         optimiser = optax.adam(config.discriminator_learning_rate, b1=0.5)
         pattern = "electronic/fusion/discriminator/*"
-        return (ParameterGroup("discriminator", pattern, optimiser, loss="discriminator"),)
+        name = "discriminator"
+        return (ParameterGroup(name, pattern, optimiser, loss=name, elementwise=True),)

@@ -1,5 +1,6 @@
 """What a model minimises, and in which groups: all that the trainer knows of it."""
 
+import functools
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -36,13 +37,14 @@ class Moment(NamedTuple):
 def parameter_groups(model: Model) -> tuple[ParameterGroup, ...]:
     train = model.config.train
     phases = optax.adam(train.phase_learning_rate)
+    group = functools.partial(ParameterGroup, elementwise=True)
     return (
         # Decay would pull a phase towards 0, which is no simpler a setting than any other.
-        ParameterGroup("phases", "layers/*/phases", phases),
-        ParameterGroup("gains", "layers/*/log_gain", phases),
-        ParameterGroup("backbones", "backbones/*", optax.adam(train.backbone_learning_rate)),
+        group("phases", "layers/*/phases", phases),
+        group("gains", "layers/*/log_gain", phases),
+        group("backbones", "backbones/*", optax.adam(train.backbone_learning_rate)),
         *fusion_method(model.config).groups(model.config.fusion, train),
-        ParameterGroup("model", "*", adamw(train.learning_rate, train.weight_decay)),
+        group("model", "*", adamw(train.learning_rate, train.weight_decay)),
     )
 
 

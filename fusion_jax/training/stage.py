@@ -17,7 +17,7 @@ from fusion_jax.models.losses import training_chip
 from fusion_jax.models.model import Model, Trained, Variables
 from fusion_jax.objectives import Loss
 from fusion_jax.tasks.metrics import merit
-from fusion_jax.training import checkpoints, hosts, sharding
+from fusion_jax.training import bundles, checkpoints, hosts, sharding
 from fusion_jax.training.folder import RunFolder
 from fusion_jax.training.material import Material
 from fusion_jax.training.scoring import Scorer, forward_on_chips
@@ -85,7 +85,7 @@ class Stage:
             teacher=teacher.variables if teacher else None,
         )
         self.course = sharding.replicate(course)
-        self._best = start.variables
+        self._best = start.variables._replace(params=sharding.fetch(start.variables.params))
         self._scorer = Scorer(self._greedy, material.examples, material.splits.valid)
         # While ranks are being learned, an early epoch that scores well has not shrunk yet.
         default = "last" if self._train.rank_prior else start.model.task.headline[0]
@@ -97,7 +97,7 @@ class Stage:
     @property
     def best(self) -> Trained:
         """The model that validation has selected."""
-        return Trained(self.model, self._best._replace(params=sharding.fetch(self._best.params)))
+        return Trained(self.model, self._best)
 
     def dispatches(self, epoch: int) -> list[Dispatch]:
         return epoch_dispatches(
@@ -133,10 +133,10 @@ class Stage:
         return scores
 
     def _begin(self, resumed: tuple[Progress, list[np.ndarray]] | None) -> None:
-        state = first_state(self.model, sharding.replicate(self._best.params))
+        state = first_state(self.model, self._best.params)
         if resumed:
             self.progress, leaves = resumed
-            state = jax.tree.unflatten(jax.tree.structure(state), leaves)
+            state = bundles.rejoined(state, leaves)
         self.state = sharding.replicate(state)
         kept = {"latest": self.progress.epoch, "best": self.progress.best_epoch} if resumed else {}
         checkpoints.keep_only(self._folder.stage(self.name), **kept)
@@ -152,10 +152,12 @@ class Stage:
 
     def _validate(self, state: TrainState) -> dict[str, float]:
         """Scores on the validation rows: a model that trains on chips is judged on chips too."""
-        model, variables = self._greedy, Variables(state.average, self.course.fixed)
+        model, variables = self._greedy, Variables(_average(state), self.course.fixed)
         if spec := training_chip(model):
             keys = jax.random.split(jax.random.key(model.config.seed), _VALIDATION_CHIPS)
-            forward = functools.partial(forward_on_chips, model, variables, spec, keys)
+            forward = functools.partial(
+                forward_on_chips, model, sharding.replicate(variables), spec, keys
+            )
             outputs = self._scorer.outputs(forward)
         else:
             outputs = self._scorer.ideal_outputs(model, variables)[None]
@@ -177,7 +179,7 @@ class Stage:
         first = epoch if self._select == "last" else merit(self._select, scores[self._select])
         if (first, -loss) > progress.best_merit:
             progress = dataclasses.replace(progress, best_epoch=epoch, best_merit=(first, -loss))
-            self._best = self._best._replace(params=self.state.average)
+            self._best = self._best._replace(params=_average(self.state))
         is_stale = epoch - progress.best_epoch >= self._train.patience
         finished = is_stale or epoch >= self._train.epochs
         self.progress = dataclasses.replace(progress, finished=finished)
@@ -197,10 +199,14 @@ class Stage:
     def _save(self) -> None:
         folder, progress = self._folder.stage(self.name), self.progress
         self._folder.save_model(self.name, progress.best_epoch, self.best)
-        state = jax.tree.leaves(sharding.fetch(self.state))
+        state = bundles.parted(sharding.fetch(self.state))
         checkpoints.save(folder, "latest", progress.epoch, state, dataclasses.asdict(progress))
         checkpoints.keep_only(folder, latest=progress.epoch, best=progress.best_epoch)
         self._saved_at = time.monotonic()
+
+
+def _average(state: TrainState) -> dict[str, Any]:
+    return sharding.fetch(state.average).tree()
 
 
 @functools.partial(jax.jit, static_argnums=0)

@@ -1,32 +1,29 @@
 """The compiled update: many steps to a dispatch, each stepping every parameter group."""
 
-import fnmatch
 import functools
 import operator
-from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
-from flax import traverse_util
 
 from fusion_jax.data.batching import Batch
 from fusion_jax.machine import compiled
 from fusion_jax.models.losses import Moment, losses, model_state, parameter_groups
 from fusion_jax.models.model import Model, Variables
 from fusion_jax.objectives import MODEL_LOSS, Loss, ParameterGroup
+from fusion_jax.training.bundles import Bundles, bundle
 
 _WARM_UP, _LAST_RATE = 0.05, 0.02
 
-Path = tuple[str, ...]
-
 
 class TrainState(NamedTuple):
-    step: jax.Array
-    params: dict[str, Any]
+    step: Any
+    params: Bundles
     # The running average of `params`, which is what gets scored and kept.
-    average: dict[str, Any]
+    average: Bundles
     optimisers: dict[str, optax.OptState]
 
 
@@ -40,14 +37,15 @@ class Course(NamedTuple):
     teacher: Variables | None = None
 
 
-@functools.partial(jax.jit, static_argnums=0)
 def first_state(model: Model, params: dict[str, Any]) -> TrainState:
-    flat = traverse_util.flatten_dict(params)
-    optimisers = {
-        group.name: group.optimiser.init([flat[path] for path in paths])
-        for group, paths in _members(model, flat)
-    }
-    return TrainState(jnp.zeros((), jnp.int32), params, params, optimisers)
+    """From parameters on the host."""
+    bundles = bundle(params, parameter_groups(model))
+    return TrainState(np.int32(0), bundles, bundles, _first_optimisers(model, bundles))
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _first_optimisers(model: Model, params: Bundles) -> dict[str, optax.OptState]:
+    return {x.name: x.optimiser.init(params.of([x.name])) for x in _groups(model, params)}
 
 
 def _steps(
@@ -59,19 +57,23 @@ def _steps(
     count: jax.Array,
 ) -> tuple[TrainState, dict[str, Loss]]:
     """Step through the first `count` of the stacked batches, and return each step's losses."""
+    size = jnp.shape(batches.mask)[0]
+    fold_in = functools.partial(jax.random.fold_in, jax.random.key(course.seed))
+    # All at once, because each key takes a hundred tiny kernels.
+    inputs = batches, jax.vmap(fold_in)(state.step + jnp.arange(size))
 
-    def advance(state: TrainState, batch: Batch) -> tuple[TrainState, dict[str, Loss]]:
-        return _step(model, teacher, state, course, batch)
+    def advance(state: TrainState, at: Any) -> tuple[TrainState, dict[str, Loss]]:
+        return _step(model, teacher, state, course, *jax.tree.map(lambda x: x[at], inputs))
 
     # Traced once, for the losses' names here and for the loop below.
     advance = jax.jit(advance)
-    _, named = jax.eval_shape(advance, state, jax.tree.map(lambda x: x[0], batches))
+    _, named = jax.eval_shape(advance, state, count)
 
     def record(at: jax.Array, carry: tuple[TrainState, Any]) -> tuple[TrainState, Any]:
-        state, named = advance(carry[0], jax.tree.map(lambda x: x[at], batches))
+        state, named = advance(carry[0], at)
         return state, jax.tree.map(lambda log, loss: log.at[at].set(loss), carry[1], named)
 
-    log = jax.tree.map(lambda _: jnp.zeros(jnp.shape(batches.mask)[0]), named)
+    log = jax.tree.map(lambda _: jnp.zeros(size), named)
     return jax.lax.fori_loop(0, count, record, (state, log))
 
 
@@ -105,35 +107,31 @@ def train_together(
 
 
 def _step(
-    model: Model, teacher: Model | None, state: TrainState, course: Course, batch: Batch
+    model: Model,
+    teacher: Model | None,
+    state: TrainState,
+    course: Course,
+    batch: Batch,
+    key: jax.Array,
 ) -> tuple[TrainState, dict[str, Loss]]:
-    train = model.config.train
-    key = jax.random.fold_in(jax.random.key(course.seed), state.step)
+    train, params, optimisers = model.config.train, state.params, dict(state.optimisers)
     moment = Moment(key, (state.step + 0.5) / course.steps, course.training_rows)
     lesson = (teacher, course.teacher) if teacher and course.teacher else None
-    gradientless = model_state(model, state.params)
-    flat = traverse_util.flatten_dict(state.params, keep_empty_nodes=True)
-    members, optimisers = _members(model, flat), dict(state.optimisers)
+    gradientless, groups = model_state(model, params.tree()), _groups(model, params)
 
-    def objective(own: dict[Path, Any], loss: str) -> tuple[jax.Array, dict[str, Loss]]:
-        variables = Variables(traverse_util.unflatten_dict(flat | own), course.fixed)
+    def objective(own: Bundles, loss: str) -> tuple[jax.Array, dict[str, Loss]]:
+        variables = Variables(params.replace(own).tree(), course.fixed)
         named = losses(model, variables, gradientless, batch, moment, lesson)
         return named[loss].mean, named
 
-    for loss in sorted({group.loss for group, _ in members}, key=lambda x: (x == MODEL_LOSS, x)):
-        groups = [(group, paths) for group, paths in members if group.loss == loss]
-        own = {path: flat[path] for _, paths in groups for path in paths}
-        gradients, named = jax.grad(objective, has_aux=True)(own, loss)
+    for loss in sorted({group.loss for group in groups}, key=lambda x: (x == MODEL_LOSS, x)):
+        stepping = {x.name: x.optimiser for x in groups if x.loss == loss}
+        gradients, named = jax.grad(objective, has_aux=True)(params.of(stepping), loss)
         shrink = train.clip_norm / jnp.maximum(optax.tree.norm(gradients), train.clip_norm)
-        for group, paths in groups:
-            updates, optimisers[group.name] = group.optimiser.update(
-                [shrink * gradients[path] for path in paths],
-                optimisers[group.name],
-                [flat[path] for path in paths],
-            )
-            for path, update in zip(paths, updates, strict=True):
-                flat[path] = flat[path] + _schedule(moment.progress) * update
-    params = traverse_util.unflatten_dict(flat)
+        for name, optimiser in stepping.items():
+            own, clipped = params.of([name]), optax.tree.scale(shrink, gradients.of([name]))
+            updates, optimisers[name] = optimiser.update(clipped, optimisers[name], own)
+            params = params.replace(optax.tree.add_scale(own, _schedule(moment.progress), updates))
     # Early on the average is short, so that it does not dwell on the first weights.
     decay = jnp.minimum(train.average, state.step / (state.step + 9))
     average = optax.incremental_update(params, state.average, 1 - decay)
@@ -146,13 +144,6 @@ def _schedule(progress: jax.Array) -> jax.Array:
     return jnp.minimum(progress / _WARM_UP, 1) * cosine
 
 
-def _members(model: Model, flat: dict[Path, Any]) -> list[tuple[ParameterGroup, list[Path]]]:
-    """The groups that own any parameter, with their paths. Each parameter is in exactly one."""
-    left: Iterable[Path] = sorted(p for p, x in flat.items() if x is not traverse_util.empty_node)
-    members = []
-    for group in parameter_groups(model):
-        paths = [path for path in left if fnmatch.fnmatchcase("/".join(path), group.pattern)]
-        left = [path for path in left if path not in paths]
-        if paths:
-            members.append((group, paths))
-    return members
+def _groups(model: Model, params: Bundles) -> list[ParameterGroup]:
+    """Those that own any parameter."""
+    return [group for group in parameter_groups(model) if group.name in params.groups]
