@@ -39,35 +39,45 @@ class Encoder(nn.Module):
         """The latent with any losses, and a sequence's steps, for a decoder to attend to."""
         config, name = self.config, self.modality
         x, length = jnp.asarray(column.values), jnp.asarray(column.length)
-        if self.embedding:
-            x = embed(self.param("embedding", init_embedding, self.embedding), x)
-        x = noise.dropout(f"{name}/input", x, config.input_dropout)
-        if x.ndim == 2:
+        if x.ndim == 2 and not self.embedding:
             if config.kind not in ("auto", "mlp"):
                 raise UserError(
                     f"{name} holds vectors, but its encoder is {config.kind}, which reads "
                     f"sequences: set encoders.{name}.kind=mlp."
                 )
+            x = noise.dropout(f"{name}/input", x, config.input_dropout)
             return Fused(self._mlp(jnp.where(length[:, None] > 0, x, 0), substrate, noise)), None
         mask = sequences.step_mask(length, x.shape[1])
-        x, layout = sequences.zero_padding(x, mask), lay_out(mask, column.room, share_lanes=True)
-        if config.projection:
-            x = layout.unpack(
-                substrate.linear(f"{name}/projection", layout.pack(x), config.projection)
-            )
+        layout = lay_out(mask, column.room, share_lanes=True)
+        x = self._steps(x, layout, substrate, noise)
         if config.kind == "mlp":
-            latent = self._mlp(sequences.mean_pool(x, mask), substrate, noise)
+            latent = self._mlp(sequences.mean_pool(layout.unpack(x), mask), substrate, noise)
             return Fused(latent), Memory(x, x, layout)
         if config.kind == "attention":
-            directions = self._attention(x, mask, substrate, noise)
+            directions = [self._attention(layout.unpack(x), mask, substrate, noise)]
+            states = [layout.pack(directions[0])]
         else:
-            directions = self._recurrent(x, layout, substrate, noise)
+            states = self._recurrent(x, layout, substrate, noise)
+            directions = [layout.unpack(x) for x in states]
         pooled = self._merge(self._pool(directions, mask, substrate), mask, substrate)
         if config.latent:
             dropped = noise.dropout(f"{name}/pooled", pooled.vector, config.dropout)
             latent = substrate.linear(f"{name}/latent", dropped, config.latent)
             pooled = dataclasses.replace(pooled, vector=latent)
-        return pooled, Memory(x, jnp.concatenate(directions, axis=-1), layout)
+        return pooled, Memory(x, jnp.concatenate(states, axis=-1), layout)
+
+    def _steps(self, x: jax.Array, layout: Layout, substrate: Substrate, noise: Noise) -> jax.Array:
+        """What enters the encoder, packed, with zeros on padding."""
+        config, name, real = self.config, self.modality, layout.pack(layout.mask)
+        x = layout.pack(x)
+        if self.embedding:
+            x = embed(self.param("embedding", init_embedding, self.embedding), x)
+        x = noise.for_rows(layout.positions).dropout(f"{name}/input", x, config.input_dropout)
+        x = sequences.zero_padding(x, real)
+        if not config.projection:
+            return x
+        projected = substrate.linear(f"{name}/projection", x, config.projection)
+        return sequences.zero_padding(projected, real)
 
     def _mlp(self, x: jax.Array, substrate: Substrate, noise: Noise) -> jax.Array:
         config = self.config
@@ -82,12 +92,12 @@ class Encoder(nn.Module):
     ) -> list[jax.Array]:
         config = self.config
         directions = ("forward",) if config.kind == "lstm" else ("forward", "backward")
-        states, noise = [layout.pack(x)], noise.for_rows(layout.positions)
+        states, noise = [x], noise.for_rows(layout.positions)
         for k in range(config.depth):
             x = jnp.concatenate(states, axis=-1)
             x = noise.dropout(f"{self.modality}/lstm_{k}", x, config.dropout if k else 0)
             states = [self._lstm(f"{way}_{k}", x, layout, substrate) for way in directions]
-        return [layout.unpack(x) for x in states]
+        return states
 
     def _merge(self, pooled: list[jax.Array], mask: jax.Array, substrate: Substrate) -> Fused:
         config = self.config
@@ -112,7 +122,7 @@ class Encoder(nn.Module):
 
     def _attention(
         self, x: jax.Array, mask: jax.Array, substrate: Substrate, noise: Noise
-    ) -> list[jax.Array]:
+    ) -> jax.Array:
         config, steps = self.config, x.shape[1]
         if config.width % config.heads:
             raise UserError(
@@ -130,7 +140,7 @@ class Encoder(nn.Module):
             attended = sequences.attend(query, key, value, mask, config.heads)
             attended = noise.dropout(f"{self.modality}/attention_{k}", attended, config.dropout)
             x = nn.LayerNorm(name=f"norm_{k}")(x + attended)
-        return [sequences.zero_padding(x, mask)]
+        return sequences.zero_padding(x, mask)
 
     def _heads(self, part: str, x: jax.Array, substrate: Substrate) -> jax.Array:
         config, name = self.config, f"{self.modality}/{part}"

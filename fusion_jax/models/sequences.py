@@ -16,13 +16,14 @@ def attend(
     """softmax(QKᵀ / √d) V for each head, side by side. No step attends to padding."""
     chex.assert_equal_shape([key, value])
     rows, queries, _ = query.shape
+    # Heads join the batch's axis. With one of their own, XLA lays the gradients out badly.
     query, key, value = (
-        x.reshape(*x.shape[:2], heads, -1).swapaxes(1, 2) for x in (query, key, value)
+        x.reshape(*x.shape[:2], heads, -1).swapaxes(1, 2).reshape(rows * heads, x.shape[1], -1)
+        for x in (query, key, value)
     )
-    # XLA transposes the right factor, and a search has far fewer queries than keys.
-    scores = (key @ query.mT).mT / query.shape[-1] ** 0.5
-    weights = _masked_softmax(scores, mask[:, None, None, :])
-    return (weights @ value).swapaxes(1, 2).reshape(rows, queries, -1)
+    scores = query @ key.mT / query.shape[-1] ** 0.5
+    read = _masked_softmax(scores, jnp.repeat(mask, heads, axis=0)[:, None]) @ value
+    return read.reshape(rows, heads, queries, -1).swapaxes(1, 2).reshape(rows, queries, -1)
 
 
 def sinusoids(steps: int, width: int) -> np.ndarray:

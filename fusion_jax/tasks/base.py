@@ -24,7 +24,7 @@ Metrics = dict[str, Any]
 
 
 class Memory(NamedTuple):
-    """A sequence, step by step: what entered its encoder, what came out, and what is real."""
+    """A sequence's steps, packed by `layout`: what entered its encoder, and what came out."""
 
     inputs: jax.Array
     states: jax.Array

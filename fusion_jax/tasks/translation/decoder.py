@@ -124,10 +124,10 @@ class Decoder(nn.Module):
             return None
         name = context.text or next(iter(context.memories))
         inputs, states, layout = context.memories[name]
-        states = substrate.linear(f"{name}/memory", layout.pack(states), self.config.width)
+        states = substrate.linear(f"{name}/memory", states, self.config.width)
         if inputs.shape[-1] == self.config.width:
             # A short cut from each source word, which speeds up learning the lexicon.
-            states += layout.pack(inputs)
+            states += inputs
         return _Source(layout.unpack(states), layout.mask)
 
     def _limits(self, context: Context) -> tuple[jax.Array, int]:
