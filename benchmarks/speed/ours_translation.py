@@ -14,9 +14,11 @@ from fusion_jax.data import batching, readers
 from fusion_jax.data.splits import split_rows
 from fusion_jax.models.losses import Moment, losses
 from fusion_jax.objectives import MODEL_LOSS
+from fusion_jax.training.scoring import Scorer
 
 # Validation and testing are not timed, so a few rows will do.
 _HELD_ROWS = 8
+_LONGEST_WINS = 16.0
 
 
 def epoch(job: Job, data: str, fraction: float, precision: str) -> Figures:
@@ -46,12 +48,21 @@ def beam(job: Job, data: str, fraction: float, translator: str | None, width: in
     dataset = run.fitted.task.adapt(readers.read_configured(config.data))
     rows, outputs = run.rows(dataset, "test"), []
     figures = time_calls(lambda: outputs.append(run.outputs(dataset, rows)), job.seconds, fewest=1)
-    lengths = np.count_nonzero(outputs[-1], axis=1)
-    text = ours_training.examples_of(run, dataset).inputs["text"]
+    examples = ours_training.examples_of(run, dataset)
+    text, steps = examples.inputs["text"], _search_steps(run, examples, rows)
     sources = text.take(rows, text.lengths[rows].max())
-    job.save("beam", {"text": sources, "text_length": text.lengths[rows], "written": lengths})
+    job.save("beam", {"text": sources, "text_length": text.lengths[rows], "steps": steps})
     job.save("beam_weights", ours_training.flat(run.variables.params))
-    return figures | {"sentences": len(rows), "mean_length": lengths.mean()}
+    lengths = np.count_nonzero(outputs[-1], axis=1)
+    return figures | {"mean_length": lengths.mean(), "mean_steps": steps.mean()}
+
+
+def _search_steps(run: fusion_jax.Run, examples: batching.Examples, rows: np.ndarray) -> np.ndarray:
+    """The length of each row's longest beam, or less. The penalty changes only which beam wins."""
+    config = fusion_jax.override(run.model.config, {"decoder.length_penalty": _LONGEST_WINS})
+    model = dataclasses.replace(run.model, config=config)
+    sentences = Scorer(model, examples, rows).ideal_outputs(model, run.variables)
+    return np.count_nonzero(sentences, axis=1)
 
 
 def _config(data: str, precision: str) -> fusion_jax.Config:

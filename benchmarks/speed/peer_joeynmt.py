@@ -7,7 +7,7 @@ has one layer after the attention where we have three, and no fused vector. It g
 settings, which are Luong attention and no input feeding, and a bare loop in place of its trainer.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from types import SimpleNamespace
 
 import numpy as np
@@ -36,13 +36,14 @@ _CERTAIN = 1e4
 
 
 def epoch(job: Job, cheapest: bool = True) -> Figures:
-    """If not `cheapest`, with the Bahdanau attention and input feeding that are its defaults."""
+    """If not `cheapest`, as it ships: Bahdanau attention, input feeding and random batches."""
     settings = peer_training.load_settings(job, "translation_settings")
     weights = job.load("translation_weights")
     model = _build(weights, settings.source_dropout, settings.decoder_dropout, cheapest).train()
     model.loss_function = ("crossentropy", settings.smoothing)
     optimiser = peer_training.Optimiser(model.parameters(), settings)
-    batches = [_batch(**x) for x in peer_training.load_batches(job, "translation_batches")]
+    ours = peer_training.load_batches(job, "translation_batches")
+    batches = [_batch(**x) for x in (ours if cheapest else _regrouped(ours))]
 
     def loss(batch: Batch) -> torch.Tensor:
         return model(return_type="loss", **vars(batch))[0] / batch.ntokens
@@ -54,15 +55,14 @@ def epoch(job: Job, cheapest: bool = True) -> Figures:
 
 
 def beam(job: Job, width: int, batch_size: int) -> Figures:
-    """An untrained model, made to end each sentence at exactly the length of our translation.
+    """An untrained model, made to end each sentence at the step at which our last beam ends.
 
-    All its beams end together, and it drops a finished sentence from the batch. So it takes the
-    fewest steps that could write our sentences: a real search runs on until its last beam ends.
+    Its search, like ours, runs until all of a sentence's beams have ended, and then drops it.
     """
     given = job.load("beam")
     model = _build(job.load("beam_weights"), 0.0, 0.0).eval()
     source, source_length, wanted = (
-        torch.tensor(given[name]).long() for name in ("text", "text_length", "written")
+        torch.tensor(given[name]).long() for name in ("text", "text_length", "steps")
     )
     # Longest first, which its encoder needs, and which keeps padding low.
     parts = source_length.argsort(descending=True, stable=True).split(batch_size)
@@ -88,8 +88,21 @@ def beam(job: Job, width: int, batch_size: int) -> Figures:
     figures = time_once(lambda: lengths.extend(map(translate, parts)))
     written = np.concatenate(lengths)
     if not np.array_equal(written, wanted[torch.cat(parts)]):
-        raise BenchmarkError("JoeyNMT's sentences are not as long as ours.")
-    return figures | {"mean_length": written.mean(), "onednn_lstm": onednn}
+        raise BenchmarkError("JoeyNMT's search is not as long as ours.")
+    return figures | {"mean_steps": written.mean(), "onednn_lstm": onednn}
+
+
+def _regrouped(batches: list[peer_training.Batch]) -> Iterator[peer_training.Batch]:
+    """The same rows, shuffled as its sampler would: it cannot group them by length."""
+    rows = [(batch, at) for batch in batches for at in range(len(batch["text"]))]
+    order = np.random.default_rng(0).permutation(len(rows))
+    for part in np.array_split(order, len(batches)):
+        batch, chosen = {}, [rows[number] for number in part]
+        for name, length in (("text", "text_length"), ("target", "target_length")):
+            batch[length] = torch.stack([x[length][at] for x, at in chosen])
+            words = [x[name][at, : x[length][at]] for x, at in chosen]
+            batch[name] = torch.nn.utils.rnn.pad_sequence(words, batch_first=True)
+        yield batch
 
 
 def _choose_lstm_kernel(job: Job, sample: Callable[[], object]) -> bool:

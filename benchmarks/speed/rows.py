@@ -108,7 +108,7 @@ def _multi30k_rows(flags: argparse.Namespace) -> list[Row]:
     )
     plain_half = (plain("PyTorch", precision="bfloat16"),)
     joey = (Side("JoeyNMT", "peer_joeynmt:epoch"),)
-    usual = (Side("JoeyNMT's default decoder", "peer_joeynmt:epoch", {"cheapest": False}),)
+    usual = (Side("JoeyNMT as it ships", "peer_joeynmt:epoch", {"cheapest": False}),)
     search = ours("beam", translator=flags.translator, width=5)
     joey_search = tuple(
         Side(f"JoeyNMT, batches of {size}", "peer_joeynmt:beam", {"width": 5, "batch_size": size})
