@@ -11,9 +11,14 @@ def step_mask(length: jax.Array, steps: int) -> jax.Array:
 
 
 def attend(
-    query: jax.Array, key: jax.Array, value: jax.Array, mask: jax.Array, heads: int
+    query: jax.Array,
+    key: jax.Array,
+    value: jax.Array,
+    mask: jax.Array,
+    heads: int,
+    sharpness: float = 1.0,
 ) -> jax.Array:
-    """softmax(QKᵀ / √d) V for each head, side by side. No step attends to padding."""
+    """softmax(sharpness · QKᵀ / √d) V for each head, side by side. No step attends to padding."""
     chex.assert_equal_shape([key, value])
     rows, queries, _ = query.shape
     # Heads join the batch's axis. With one of their own, XLA lays the gradients out badly.
@@ -21,7 +26,7 @@ def attend(
         x.reshape(*x.shape[:2], heads, -1).swapaxes(1, 2).reshape(rows * heads, x.shape[1], -1)
         for x in (query, key, value)
     )
-    scores = query @ key.mT / query.shape[-1] ** 0.5
+    scores = query @ key.mT * (sharpness / query.shape[-1] ** 0.5)
     read = _masked_softmax(scores, jnp.repeat(mask, heads, axis=0)[:, None]) @ value
     return read.reshape(rows, heads, queries, -1).swapaxes(1, 2).reshape(rows, queries, -1)
 

@@ -42,7 +42,7 @@ class _Source(NamedTuple):
 
     def read(self, query: jax.Array) -> jax.Array:
         """The second axis of `query` is time in training, and the beam in a search."""
-        return sequences.attend(_SHARPNESS * query, self.states, self.states, self.mask, heads=1)
+        return sequences.attend(query, self.states, self.states, self.mask, 1, _SHARPNESS)
 
 
 class _Layers(NamedTuple):

@@ -41,14 +41,15 @@ class Logits(NamedTuple):
         targets = self.layout.pack(targets)
         features, wanted = self.features.reshape(targets.size, -1), targets.ravel()
         embedding, bias = (
-            (1 - smoothing) * self._as_factor(x[wanted]) + smoothing * x.mean(axis=0, keepdims=True)
+            (1 - smoothing) * self._as_multiplied(x[wanted])
+            + smoothing * x.mean(axis=0, keepdims=True)
             for x in self.words
         )
         losses = _log_normaliser(features, self.words, self.precision)
-        losses -= (self._as_factor(features) * embedding).sum(axis=1) + bias
+        losses -= (self._as_multiplied(features) * embedding).sum(axis=1) + bias
         return self.layout.unpack(losses.reshape(*targets.shape, 1))[..., 0]
 
-    def _as_factor(self, x: jax.Array) -> jax.Array:
+    def _as_multiplied(self, x: jax.Array) -> jax.Array:
         """Rounded as in the normaliser's product, or a sure word's loss could fall below zero."""
         return jax.lax.reduce_precision(x, 8, 7) if self.precision == "bfloat16" else x
 
