@@ -88,7 +88,7 @@ def ordered_batches(
 def _shuffled(
     examples: Examples, rows: np.ndarray, batch_size: int, rng: np.random.Generator
 ) -> tuple[np.ndarray, tuple[int, ...]]:
-    """Random batches, and their room: a little more than the average batch needs.
+    """Random batches, and their room.
 
     Batches that overflow are dealt again, together with as many of the lightest. Should that go on
     failing, there is no room to give.
@@ -97,20 +97,10 @@ def _shuffled(
     is_sequence = np.array([column.is_sequence for column in examples.columns])
     if not is_sequence.any():
         return batches, ()
-    lengths, size = _places(examples, rows), batches.shape[1]
-
-    def needs(batches: np.ndarray) -> np.ndarray:
-        return _places(examples, batches).sum(axis=1) + batch_size - size
-
-    # Each further column is a further way to overflow.
-    deviations = max(1, is_sequence.sum() - 1)
-    usual = size * lengths.mean(axis=0) + deviations * size**0.5 * lengths.std(axis=0)
-    # One very long row can make even the most balanced deal need more.
-    balanced = needs(_dealt(_longest_first(examples, rows), batch_size))
-    needed = np.maximum(usual + batch_size - size, balanced.max(axis=0))
-    room = tuple(_ROOM_MULTIPLE * math.ceil(max(x, 1) / _ROOM_MULTIPLE) for x in needed)
+    room = _room(examples, rows, batch_size)
     for _ in range(_MOST_REDEALS):
-        load = (needs(batches) / room)[:, is_sequence].max(axis=1)
+        taken = _places(examples, _filled(batches, batch_size)).sum(axis=1)
+        load = (taken / room)[:, is_sequence].max(axis=1)
         if not (overflowing := (load > 1).sum()):
             return batches, room
         order = np.argsort(load, kind="stable")
@@ -118,6 +108,20 @@ def _shuffled(
         mixed[order[overflowing:-overflowing]] = False
         batches[mixed] = rng.permutation(batches[mixed])
     return batches, ()
+
+
+def _room(examples: Examples, rows: np.ndarray, batch_size: int) -> tuple[int, ...]:
+    """For each column, a little more than the average batch needs."""
+    balanced = _dealt(_longest_first(examples, rows), batch_size)
+    places, size = _places(examples, rows), balanced.shape[1]
+    # Each further column is a further way to overflow.
+    deviations = max(1, sum(column.is_sequence for column in examples.columns) - 1)
+    usual = size * places.mean(axis=0) + deviations * size**0.5 * places.std(axis=0)
+    # One very long row can make even the most balanced deal need more.
+    needed = np.maximum(usual, _places(examples, balanced).sum(axis=1).max(axis=0))
+    return tuple(
+        _ROOM_MULTIPLE * math.ceil((x + batch_size - size) / _ROOM_MULTIPLE) for x in needed
+    )
 
 
 def _places(examples: Examples, rows: np.ndarray) -> np.ndarray:
@@ -135,7 +139,7 @@ def _dealt(rows: np.ndarray, batch_size: int) -> np.ndarray:
     return np.pad(rows, (0, -len(rows) % count), constant_values=NO_ROW).reshape(-1, count).T
 
 
-def _filled(batches: np.ndarray, batch_size: int, devices: int) -> np.ndarray:
+def _filled(batches: np.ndarray, batch_size: int, devices: int = 1) -> np.ndarray:
     """Out to a size that the devices divide."""
     spare = math.ceil(batch_size / devices) * devices - batches.shape[1]
     return np.pad(batches, ((0, 0), (0, spare)), constant_values=NO_ROW)
