@@ -66,7 +66,7 @@ def commands(folder: Path) -> Table:
         for name, (words, call) in _jobs(data, row, folder / f"{size}_train_0").items():
             places = [folder / f"{size}_{name}_{at}" for at in range(4)]
             cache = folder / f"cache_{size}_{name}"
-            times = [command(folder, cache, name, *words(place)) for place in places[:2]]
+            times = [command(folder, cache, name.split()[0], *words(place)) for place in places[:2]]
             jax.clear_caches()
             times += [seconds(lambda x=place, call=call: call(x)) for place in places[2:]]
             rows.append([name, f"{size:,}", *(f"{x:.2f}" for x in times)])
@@ -77,11 +77,15 @@ def _jobs(data: Path, row: Path, run: Path) -> dict[str, tuple[Callable, Callabl
     """For each command, its flags and its Python call, given a new place for what it writes."""
     changes = {"data.path": data, "train.epochs": EPOCHS}
     config = ["--config=own_data", *(f"--config.{name}={x}" for name, x in changes.items())]
-    trained = f"--workdir={run}"
+    trained, photonic = f"--workdir={run}", {"substrate.kind": "photonic"}
     return {
         "train": (
             lambda place: [*config, f"--workdir={place}"],
             lambda place: fusion_jax.train("own_data", place, changes=changes),
+        ),
+        "train photonic": (
+            lambda place: [*config, "--config.substrate.kind=photonic", f"--workdir={place}"],
+            lambda place: fusion_jax.train("own_data", place, changes=changes | photonic),
         ),
         "eval": (lambda _: [trained], lambda _: fusion_jax.evaluate(run)),
         "predict": (

@@ -54,7 +54,7 @@ def _backward(
     rows, matrix = factors
     flat = gradient.reshape(-1, len(matrix))
     to_x = dot(flat, matrix, precision).reshape(*gradient.shape[:-1], matrix.shape[1])
-    return to_x, outer_sum(flat, rows, precision), None
+    return to_x, _outer_sum(flat, rows, precision), None
 
 
 apply_matrix.defvjp(_forward, _backward)
@@ -71,7 +71,7 @@ def rounded(x: jax.Array, precision: Precision) -> jax.Array:
     return x.astype(jnp.bfloat16 if precision == "bfloat16" else jnp.float32)
 
 
-def outer_sum(left: jax.Array, right: jax.Array, precision: Precision) -> jax.Array:
+def _outer_sum(left: jax.Array, right: jax.Array, precision: Precision) -> jax.Array:
     """leftᵀ right, by whichever way transposes fewer numbers."""
     if right.size + left.shape[1] * right.shape[1] < left.size:
         product = dot(transposed(rounded(right, precision), precision), left, precision)
@@ -79,6 +79,7 @@ def outer_sum(left: jax.Array, right: jax.Array, precision: Precision) -> jax.Ar
     return dot(transposed(rounded(left, precision), precision), right, precision)
 
 
+@functools.partial(jax.custom_jvp, nondiff_argnums=(1,))
 def transposed(x: jax.Array, precision: Precision) -> jax.Array:
     """A real copy. XLA would fold a view into a slower product, which in bfloat16 a CPU lacks."""
     is_worthwhile = is_one_cpu() and x.size >= _BLOCKED
@@ -87,6 +88,12 @@ def transposed(x: jax.Array, precision: Precision) -> jax.Array:
     # A change of the layout of unsigned integers is the one transposition that XLA does in blocks.
     bits = x.view(f"uint{8 * x.itemsize}")
     return _pinned(_pinned(_pinned(bits, (0, 1)), (1, 0)).T.view(x.dtype), (0, 1))
+
+
+@transposed.defjvp
+def _transposed_slope(precision: Precision, given: tuple, slopes: tuple) -> tuple:
+    """Integers have no derivative, so a second-order gradient would otherwise be zero."""
+    return transposed(*given, precision), slopes[0].T
 
 
 def _pinned(x: jax.Array, major_to_minor: tuple[int, int]) -> jax.Array:

@@ -35,6 +35,7 @@ class ParameterGroup:
     `loss` names what they minimise: the model's whole loss, or one of its named losses. Groups
     with a loss of their own step first, and the model's step then sees their new values.
     An `elementwise` optimiser treats each number alone, as Adam does, so small arrays get joined.
+    Its masks can then tell only matrices from vectors.
     """
 
     name: str

@@ -18,6 +18,7 @@ from fusion_jax.training.scoring import Scorer
 
 # Validation and testing are not timed, so a few rows will do.
 _HELD_ROWS = 8
+# A length penalty so strong that the longest beam scores best.
 _LONGEST_WINS = 16.0
 
 

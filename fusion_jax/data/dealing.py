@@ -119,9 +119,8 @@ def _room(examples: Examples, rows: np.ndarray, batch_size: int) -> tuple[int, .
     usual = size * places.mean(axis=0) + deviations * size**0.5 * places.std(axis=0)
     # One very long row can make even the most balanced deal need more.
     needed = np.maximum(usual, _places(examples, balanced).sum(axis=1).max(axis=0))
-    return tuple(
-        _ROOM_MULTIPLE * math.ceil((x + batch_size - size) / _ROOM_MULTIPLE) for x in needed
-    )
+    fillers = batch_size - size
+    return tuple(_ROOM_MULTIPLE * math.ceil(x / _ROOM_MULTIPLE) for x in needed + fillers)
 
 
 def _places(examples: Examples, rows: np.ndarray) -> np.ndarray:

@@ -28,7 +28,7 @@ class Window:
     shape: tuple[int, ...]
 
     def read(self, packed: jax.Array, part: int = 0, parts: int = 1) -> jax.Array:
-        """One of equal parts of the last axis. It may hold anything finite on padding."""
+        """One of the last axis's equal parts. Lanes that are not real get any finite numbers."""
         width, inner = packed.shape[-1] // parts, packed.shape[len(self.shape) : -1]
         corner = self._corner(packed, part * width)
         values = jax.lax.dynamic_slice(
@@ -54,8 +54,8 @@ class Layout(abc.ABC):
     mask: jax.Array
     # (steps + 1, lanes): whether each step of a lane is real.
     real: jax.Array
-    # The same, but false where a lane's second row begins.
-    joined: jax.Array
+    # The same, but false where a lane's second row begins, which the state before must not reach.
+    carries_on: jax.Array
 
     @property
     @abc.abstractmethod

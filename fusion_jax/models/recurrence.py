@@ -85,7 +85,7 @@ def lstm(
     """
     chex.assert_is_divisible(gate_inputs.shape[-1], 4)
     shape = layout.real.shape[1], gate_inputs.shape[-1] // 4
-    assert first is None or (first.shape == shape and not reverse)
+    assert first is None or (len(layout.mask) == shape[0] and not reverse)
     first = jnp.zeros(shape, gate_inputs.dtype) if first is None else layout.by_lane(first)
     one_step = _opened(recurrent, first, jnp.int32(0))
     all_steps = _opened(recurrent, _blank_states(gate_inputs), _step_numbers(layout))
@@ -161,7 +161,7 @@ def _over_steps(
 
     def body(carry: tuple) -> tuple:
         step, (state, packed) = carry[0], take_step(*carry)
-        goes_on = at_step(layout.joined if reverse else layout.joined[1:], step)
+        goes_on = at_step(layout.carries_on if reverse else layout.carries_on[1:], step)
         state = tuple(zero_padding(x, goes_on) for x in state)
         return step - 1 if reverse else step + 1, state, packed
 

@@ -6,14 +6,16 @@ XLA compiles and runs five kernels for each array that is stepped, however small
 import collections
 import dataclasses
 import fnmatch
-import itertools
+import functools
 import math
+import operator
 from collections.abc import Collection, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 from flax import traverse_util
 
 from fusion_jax.objectives import ParameterGroup
@@ -57,11 +59,8 @@ class Bundles:
         """The parameters, as the model holds them."""
         flat: dict[Path, Any] = dict.fromkeys(self.empty, traverse_util.empty_node)
         for name, members in _by_bundle(self.members).items():
-            parts = [array := self.arrays[name]]
-            if len(members) > 1:
-                split = np.split if isinstance(array, np.ndarray) else jnp.split
-                parts = split(array.ravel(), np.cumsum([math.prod(x.shape) for x in members[:-1]]))
-            flat |= {x.path: part.reshape(x.shape) for x, part in zip(members, parts, strict=True)}
+            parts = _split(self.arrays[name], [x.shape for x in members])
+            flat |= {x.path: part for x, part in zip(members, parts, strict=True)}
         return traverse_util.unflatten_dict(flat)
 
 
@@ -70,38 +69,50 @@ def bundle(params: dict[str, Any], groups: Sequence[ParameterGroup]) -> Bundles:
     flat, members = traverse_util.flatten_dict(params, keep_empty_nodes=True), []
     empty = tuple(sorted(path for path, x in flat.items() if x is traverse_util.empty_node))
     for path in sorted(flat.keys() - empty):
-        name, shape = "/".join(path), np.shape(flat[path])
+        name, array = "/".join(path), flat[path]
         group = next(x for x in groups if fnmatch.fnmatchcase(name, x.pattern))
-        if group.elementwise and math.prod(shape) <= _SMALL:
-            name = f"{group.name}:{'matrices' if len(shape) > 1 else 'vectors'}"
-        members.append(_Member(path, shape, group.name, name))
-    return _filled(Bundles({}, tuple(members), empty), (flat[x.path] for x in members))
+        if group.elementwise and array.size <= _SMALL:
+            name = f"{group.name}: {array.dtype} {'matrices' if array.ndim > 1 else 'vectors'}"
+        members.append(_Member(path, array.shape, group.name, name))
+    return _filled(Bundles({}, tuple(members), empty), params)
 
 
-def parted(tree: Any) -> list[np.ndarray]:
-    """The host arrays of a tree, a parameter at a time. A checkpoint knows nothing of bundles."""
-    whole = jax.tree.map(lambda x: x.tree() if _is_bundles(x) else x, tree, is_leaf=_is_bundles)
-    return jax.tree.leaves(whole)
+def parted(tree: Any) -> Any:
+    """A tree on the host, with its parameters apart: a checkpoint knows nothing of bundles."""
+    return jax.tree.map(lambda x: x.tree() if _is_bundles(x) else x, tree, is_leaf=_is_bundles)
 
 
 def rejoined(like: Any, leaves: Iterable[np.ndarray]) -> Any:
-    """The inverse of `parted`."""
-    left = iter(leaves)
+    """From the leaves of a `parted` tree to one like this."""
+    apart = jax.tree.unflatten(jax.tree.structure(parted(like)), leaves)
     return jax.tree.map(
-        lambda x: _filled(x, left) if _is_bundles(x) else next(left), like, is_leaf=_is_bundles
+        lambda x, own: _filled(x, own) if _is_bundles(x) else own, like, apart, is_leaf=_is_bundles
     )
 
 
-def _filled(like: Bundles, leaves: Iterable[Any]) -> Bundles:
-    taken = itertools.islice(leaves, len(like.members))
-    by_member, arrays = dict(zip(like.members, taken, strict=True)), {}
-    for name, members in _by_bundle(like.members).items():
-        arrays[name] = by_member[members[0]]
-        if len(members) > 1:
-            joined = np.concatenate([np.asarray(by_member[x]).ravel() for x in members])
-            # Weight decay tells matrices by their axes.
-            arrays[name] = joined[None] if len(members[0].shape) > 1 else joined
+def _filled(like: Bundles, tree: dict[str, Any]) -> Bundles:
+    arrays = {
+        name: _join([functools.reduce(operator.getitem, x.path, tree) for x in members])
+        for name, members in _by_bundle(like.members).items()
+    }
     return dataclasses.replace(like, arrays=arrays)
+
+
+def _join(parts: list[Any]) -> Any:
+    """A lone part may be anything that an optimiser keeps, and a masked one is no array."""
+    if len(parts) == 1 or isinstance(parts[0], optax.MaskedNode):
+        return parts[0]
+    joined = np.concatenate([np.ravel(x) for x in parts])
+    # Weight decay tells matrices by their axes.
+    return joined[None] if parts[0].ndim > 1 else joined
+
+
+def _split(joined: Any, shapes: list[tuple[int, ...]]) -> list[Any]:
+    if len(shapes) == 1 or isinstance(joined, optax.MaskedNode):
+        return [joined] * len(shapes)
+    split: Any = np.split if isinstance(joined, np.ndarray) else jnp.split
+    parts = split(joined.ravel(), np.cumsum([math.prod(x) for x in shapes[:-1]]))
+    return [part.reshape(shape) for part, shape in zip(parts, shapes, strict=True)]
 
 
 def _by_bundle(members: Iterable[_Member]) -> dict[str, list[_Member]]:

@@ -136,7 +136,7 @@ class Stage:
         state = first_state(self.model, self._best.params)
         if resumed:
             self.progress, leaves = resumed
-            state = bundles.rejoined(state, leaves)
+            state = bundles.rejoined(jax.device_get(state), leaves)
         self.state = sharding.replicate(state)
         kept = {"latest": self.progress.epoch, "best": self.progress.best_epoch} if resumed else {}
         checkpoints.keep_only(self._folder.stage(self.name), **kept)
@@ -199,7 +199,7 @@ class Stage:
     def _save(self) -> None:
         folder, progress = self._folder.stage(self.name), self.progress
         self._folder.save_model(self.name, progress.best_epoch, self.best)
-        state = bundles.parted(sharding.fetch(self.state))
+        state = jax.tree.leaves(bundles.parted(sharding.fetch(self.state)))
         checkpoints.save(folder, "latest", progress.epoch, state, dataclasses.asdict(progress))
         checkpoints.keep_only(folder, latest=progress.epoch, best=progress.best_epoch)
         self._saved_at = time.monotonic()

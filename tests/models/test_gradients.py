@@ -35,6 +35,20 @@ def assert_same_gradients(found, expected, *arguments, atol=1e-5):
     chex.assert_trees_all_close(both(found), both(expected), atol=atol, rtol=atol)
 
 
+@pytest.mark.parametrize("size", [8, 130])
+def test_a_linear_layers_second_derivative(size):
+    x = normal(size, size) / size
+
+    def steepness(layer):
+        return lambda matrix: jax.grad(lambda w: jnp.square(layer(x, w)).sum())(matrix)
+
+    found, plain = (
+        steepness(lambda *x: apply_matrix(*x, "float32")),
+        steepness(lambda x, w: x @ w.T),
+    )
+    assert_same_gradients(found, plain, normal(size, size))
+
+
 @pytest.mark.parametrize("reverse", [False, True])
 @pytest.mark.parametrize("room", [None, 7, 9])
 def test_the_lstm(reverse, room):

@@ -30,7 +30,7 @@ def test_a_tree_comes_back_whole_and_is_saved_as_it_would_be_alone(shapes):
     params = drawn(shapes, 0)
     joined = bundles.bundle(params, groups)
     chex.assert_trees_all_equal(joined.tree(), params)
-    leaves = bundles.parted([np.int32(7), joined])
+    leaves = jax.tree.leaves(bundles.parted([np.int32(7), joined]))
     chex.assert_trees_all_equal(leaves, jax.tree.leaves([np.int32(7), params]))
     blank = jax.tree.map(np.zeros_like, joined)
     chex.assert_trees_all_equal(bundles.rejoined([0, blank], leaves), [np.int32(7), joined])
@@ -50,6 +50,34 @@ def test_a_step_is_that_of_the_optimiser_on_the_plain_tree(optimiser, elementwis
     assert len(joined[0].arrays) == arrays
     expected, found = (optimiser.update(g, optimiser.init(x), x)[0] for x, g in (plain, joined))
     chex.assert_trees_all_close(found.tree(), expected, rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("optimiser", "elementwise"),
+    [
+        (optax.masked(optax.adam(0.1), lambda x: jax.tree.map(lambda y: y.ndim > 1, x)), True),
+        (optax.adafactor(0.1), False),
+        (optax.sm3(0.1), False),
+    ],
+)
+def test_a_state_that_is_not_shaped_like_its_parameters_is_saved_and_restored(
+    optimiser, elementwise
+):
+    params = drawn({"a": {"w": (2, 2), "x": (2, 3), "y": (3,), "z": (4,)}}, 0)
+    joined = bundles.bundle(
+        params, [ParameterGroup("all", "*", optimiser, elementwise=elementwise)]
+    )
+    first = optimiser.init(joined)
+    first, later = jax.device_get((first, optimiser.update(joined, first, joined)[1]))
+    chex.assert_trees_all_equal(
+        bundles.rejoined(first, jax.tree.leaves(bundles.parted(later))), later
+    )
+
+
+def test_parameters_keep_their_types():
+    params = {"a": np.ones(2, np.float16), "b": np.ones(2, np.float32)}
+    joined = bundles.bundle(params, [ParameterGroup("all", "*", optax.sgd(1), elementwise=True)])
+    chex.assert_trees_all_equal_dtypes(joined.tree(), params)
 
 
 def test_a_checkpoint_does_not_depend_on_what_was_joined(tmp_path, monkeypatch):

@@ -72,9 +72,8 @@ def _backward(precision: Precision, kept: tuple, gradient: jax.Array) -> tuple[j
     features, embedding, odds, total = kept
     scale = gradient[:, None] / total
     to_words = dot(transposed(scale * _with_one(features), precision), odds, precision)
-    return scale * dot(odds, embedding, precision), Words(
-        transposed(to_words[:-1], precision), to_words[-1]
-    )
+    to_embedding, to_bias = transposed(to_words[:-1], precision), to_words[-1]
+    return scale * dot(odds, embedding, precision), Words(to_embedding, to_bias)
 
 
 _log_normaliser.defvjp(_forward, _backward)
