@@ -118,7 +118,8 @@ class Stage:
         clock, epoch = time.monotonic(), self.progress.epoch + 1
         sums = jax.tree.map(lambda *parts: sum(map(np.sum, parts)), *logs)
         losses = {name: float(total / max(count, 1)) for name, (total, count) in sums.items()}
-        scores = self._validate(state)
+        average = sharding.fetch(state.average).tree()
+        scores = self._validate(average)
         if not np.isfinite([*losses.values(), *scores.values()]).all():
             self._save()
             raise UserError(
@@ -129,7 +130,7 @@ class Stage:
         seconds = self.progress.seconds + train_seconds + time.monotonic() - clock
         self.state = state
         self.progress = dataclasses.replace(self.progress, epoch=epoch, seconds=seconds)
-        self._judge(scores, losses, train_seconds)
+        self._judge(average, scores, losses, train_seconds)
         return scores
 
     def _begin(self, resumed: tuple[Progress, list[np.ndarray]] | None) -> None:
@@ -142,7 +143,7 @@ class Stage:
         checkpoints.keep_only(self._folder.stage(self.name), **kept)
         hosts.by_leader(self._rewind_logs, self.progress if resumed else None)
         if not resumed:
-            self._judge(self._validate(self.state), {}, 0.0)
+            self._judge(self._best.params, self._validate(self._best.params), {}, 0.0)
 
     def _rewind_logs(self, saved: Progress | None) -> None:
         self._folder.rewind_history(self.name, saved.epoch if saved else None)
@@ -150,9 +151,9 @@ class Stage:
             first_epoch = saved.epoch + 1 if saved else 0
             self._board = Board(self._folder / "tensorboard" / self.name, first_epoch)
 
-    def _validate(self, state: TrainState) -> dict[str, float]:
+    def _validate(self, params: dict[str, Any]) -> dict[str, float]:
         """Scores on the validation rows: a model that trains on chips is judged on chips too."""
-        model, variables = self._greedy, Variables(_average(state), self.course.fixed)
+        model, variables = self._greedy, Variables(params, self.course.fixed)
         if spec := training_chip(model):
             keys = jax.random.split(jax.random.key(model.config.seed), _VALIDATION_CHIPS)
             forward = functools.partial(
@@ -171,7 +172,13 @@ class Stage:
             return scores
         return {"loss": float(_mean_loss(model, outputs, target.take(rows, 0))), **scores}
 
-    def _judge(self, scores: dict[str, float], losses: dict[str, float], seconds: float) -> None:
+    def _judge(
+        self,
+        params: dict[str, Any],
+        scores: dict[str, float],
+        losses: dict[str, float],
+        seconds: float,
+    ) -> None:
         """Log the epoch, and decide whether it is the best, whether to go on, and to save."""
         if math.isnan(loss := scores.get("loss", 0.0)):
             raise UserError("The untrained model's outputs are not finite: check the features.")
@@ -179,7 +186,7 @@ class Stage:
         first = epoch if self._select == "last" else merit(self._select, scores[self._select])
         if (first, -loss) > progress.best_merit:
             progress = dataclasses.replace(progress, best_epoch=epoch, best_merit=(first, -loss))
-            self._best = self._best._replace(params=_average(self.state))
+            self._best = self._best._replace(params=params)
         is_stale = epoch - progress.best_epoch >= self._train.patience
         finished = is_stale or epoch >= self._train.epochs
         self.progress = dataclasses.replace(progress, finished=finished)
@@ -203,10 +210,6 @@ class Stage:
         checkpoints.save(folder, "latest", progress.epoch, state, dataclasses.asdict(progress))
         checkpoints.keep_only(folder, latest=progress.epoch, best=progress.best_epoch)
         self._saved_at = time.monotonic()
-
-
-def _average(state: TrainState) -> dict[str, Any]:
-    return sharding.fetch(state.average).tree()
 
 
 @functools.partial(jax.jit, static_argnums=0)

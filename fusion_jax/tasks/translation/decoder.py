@@ -42,7 +42,9 @@ class _Source(NamedTuple):
 
     def read(self, query: jax.Array) -> jax.Array:
         """The second axis of `query` is time in training, and the beam in a search."""
-        return sequences.attend(query, self.states, self.states, self.mask, 1, _SHARPNESS)
+        return sequences.attend(
+            query, self.states, self.states, self.mask, heads=1, sharpness=_SHARPNESS
+        )
 
 
 class _Layers(NamedTuple):
