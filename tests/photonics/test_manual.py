@@ -15,7 +15,7 @@ def test_the_snippets_run_in_order(tmp_path, monkeypatch):
     names = {}
     for snippet in re.findall(r"```python\n(.*?)```", MANUAL, re.DOTALL):
         exec(snippet, names)
-    assert names["y"].shape == (5, 8)
+    assert names["fused"].shape == (5, 8)
     assert (tmp_path / "chip" / "phases.csv").exists()
 
 
