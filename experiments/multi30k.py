@@ -3,7 +3,7 @@
     fusion-jax train --config=multi30k:text
     fusion-jax train --config=multi30k:masked_transfusion --config.data.path=multi30k
 
-With no `data.path` the text is downloaded; docs/corpora.md says where images and masked text go.
+With no `data.path` the text is downloaded; docs/datasets.md says where images and masked text go.
 `text` takes about 11 minutes on 2 cores, and docs/results.md has the scores.
 """
 

@@ -3,7 +3,7 @@
     fusion-jax train --config=ravdess:low_rank --config.data.path=RAVDESS --config.data.fold=0
     fusion-jax compare --config=ravdess:low_rank --config.data.path=RAVDESS
 
-`data.path` is the folder of recordings (see docs/media.md), or an .npz of features. There is a
+`data.path` is the folder of recordings (docs/datasets.md), or an .npz of features. There is a
 variant for each fusion, and `learned_ranks`. `pretrained` hears the recordings through a frozen
 Whisper. A fold takes a few seconds on 2 cores, once the features are cached, and docs/results.md
 has the scores over all five.

@@ -10,7 +10,7 @@ from fusion_jax.config.types import Section
 
 @dataclass(frozen=True)
 class CorpusConfig(Section):
-    """The text of a translation task. docs/corpora.md describes the files."""
+    """The text of a translation task. docs/translation.md describes the files."""
 
     source: str = "en"
     """The language to translate from, as the file names spell it."""

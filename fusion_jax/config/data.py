@@ -46,7 +46,7 @@ class DataConfig(Section):
 
     reader: str = "file"
     """`file` reads `data.path`. `sarcasm` generates the quickstart's data. `parallel`, `multi30k`
-    and `how2` read the corpora for translation of docs/corpora.md."""
+    and `how2` read the corpora for translation of docs/datasets.md."""
     path: str | None = None
     """The file or folder that holds the data."""
     modalities: tuple[str, ...] = ()
@@ -58,7 +58,7 @@ class DataConfig(Section):
     """For a column or modality, how to read it: as `vector`, `sequence`, `text` or `category`, or
     to `ignore` it. Only `ignore` takes a glob."""
     allow: tuple[Check, ...] = ()
-    """The checks of docs/checks.md to waive, by name."""
+    """The checks of docs/own_data.md#checks-for-leaks to waive, by name."""
     fold: str | None = None
     """The fold to test on. It takes the place of a `split` column."""
     folds: Annotated[int | Literal["groups"] | None, BeforeValidator(_check_folds)] = None

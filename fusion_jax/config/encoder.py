@@ -72,7 +72,7 @@ class EncoderConfig(Section):
     `encoder.settings.KIND.FIELD`."""
     pretrained: str | None = None
     """A network that text, recordings, pictures or videos go through first: a hub id with an
-    optional `@revision`, or a folder. `auto` picks one by the medium. See docs/pretrained.md."""
+    optional `@revision`, or a folder. `auto` picks one by the medium. See docs/media.md."""
     tune: Literal["frozen", "lora", "full"] = "frozen"
     """The pretrained layers stay `frozen`, or learn through `lora` adapters, or in `full`."""
     tuned_layers: Size | None = None

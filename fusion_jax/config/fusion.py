@@ -29,7 +29,7 @@ class FusionConfig(Section):
     unimodal_weight: Weight = 0.0
     """If set, each modality also has a head of its own, whose loss has this weight, and the
     prediction is a weighted sum of all the heads. `late` always has them, at weight 1 if this is 0.
-    Translation has none. See docs/training.md#heads."""
+    Translation has none. See docs/runs.md#heads."""
     compression: Annotated[float, Field(gt=0, le=1)] = 0.5
     """The code of a transfusion or Auto-Fusion is at most this share of its input's width."""
     rank: Size = 4

@@ -37,7 +37,7 @@ class TrainConfig(Section):
     small_data_rows: Size | None = None
     """If set, `train.weight_decay`, `encoder.input_noise`, `task.label_smoothing` and
     `fusion.unimodal_weight` hold for up to this many training rows, and are halved for each
-    doubling beyond. See docs/training.md#larger-data."""
+    doubling beyond. See docs/runs.md#larger-data."""
     clip_norm: Positive = 5.0
     """The gradient is scaled down to at most this norm."""
     average: Rate = 0.98
@@ -49,16 +49,16 @@ class TrainConfig(Section):
     docs/scaling.md#large-data-and-models. Scoring is always in float32."""
     select: str | None = None
     """The validation metric that picks the checkpoint, or `loss`, or `last`. Unset, the task
-    chooses, as docs/training.md#selection describes."""
+    chooses, as docs/runs.md#selection describes."""
     select_margin: Weight = 0.0
     """If set, the default of `train.select` is the loss, and the latest epoch is kept whose loss,
-    summed over the validation rows, is within this of the best. See docs/training.md#selection."""
+    summed over the validation rows, is within this of the best. See docs/runs.md#selection."""
     calibrate: bool = False
     """Scale the outputs by a factor that is fitted on the validation rows. A model with unimodal
-    heads always does. See docs/training.md#calibration."""
+    heads always does. See docs/runs.md#calibration."""
     refit: bool = False
     """After selection, train again on the training and validation rows together. See
-    docs/training.md#refitting."""
+    docs/runs.md#refitting."""
     patience: Size = 20
     """Training stops after this many epochs with no better validation score."""
     length_buckets: Size = 3

@@ -13,7 +13,7 @@ from fusion_jax.pretrained import Pretrained, load
 from fusion_jax.pretrained.backbone import Backbone
 from fusion_jax.pretrained.vgg import Vgg
 
-# What `auto` picks. docs/pretrained.md gives the reasons.
+# What `auto` picks. docs/media.md#pretrained-encoders gives the reasons.
 DEFAULT_MODELS = {
     "english": "sentence-transformers/all-mpnet-base-v2",
     "text": "FacebookAI/xlm-roberta-base",

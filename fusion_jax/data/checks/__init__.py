@@ -1,7 +1,7 @@
 """The checks that every data set passes before training, and the splits that follow from them.
 
 A check mends what it can, stops the run where it cannot, and leaves a note to stand beside the
-score. `data.allow` waives one by name. docs/checks.md lists them.
+score. `data.allow` waives one by name. docs/own_data.md#checks-for-leaks lists them.
 """
 
 import dataclasses

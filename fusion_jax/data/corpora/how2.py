@@ -44,7 +44,7 @@ def is_how2(folder: Path) -> bool:
 
 
 def read_how2(config: DataConfig) -> Dataset:
-    """The text is held in memory, and the features stay on disk. See docs/corpora.md."""
+    """The text is held in memory, and the features stay on disk. See docs/datasets.md."""
     wanted = wanted_modalities(config, (TEXT, *FEATURE_FOLDERS), "How2")
     root = corpus_folder(config, f"the data and features folders of {_RELEASE}")
     root = root / _RELEASE if (root / _RELEASE).is_dir() else root

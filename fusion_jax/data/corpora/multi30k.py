@@ -29,7 +29,7 @@ def is_multi30k(folder: Path) -> bool:
 
 
 def read_multi30k(config: DataConfig) -> Dataset:
-    """The training, validation and chosen test lines. docs/corpora.md gives the layout."""
+    """The training, validation and chosen test lines. docs/datasets.md gives the layout."""
     corpus = config.corpus
     wanted = wanted_modalities(config, (TEXT, IMAGE), "Multi30K")
     needs_images = IMAGE in wanted and bool(config.modalities or corpus.images)
@@ -85,7 +85,7 @@ def _download(corpus: CorpusConfig) -> _Text:
     if corpus.masked:
         raise UserError(
             "data.corpus.masked needs files that the official repository lacks: set data.path to "
-            "a clone of it with a folder named masked, as docs/corpora.md explains."
+            "a clone of it with a folder named masked, as docs/datasets.md explains."
         )
     try:
         # Imported here, as TFDS is optional and slow to load.

@@ -42,7 +42,7 @@ def read(
     labelled: bool = True,
     raw: Collection[str] = (),
 ) -> Dataset:
-    """The data set in a file, a folder, a dict of arrays or a data frame. See docs/formats.md.
+    """The data set in a file, a folder, a dict of arrays or a data frame. See docs/datasets.md.
 
     Args:
         source: A path, or the data itself.
