@@ -30,8 +30,8 @@ class EncoderConfig(Section):
     """How each modality becomes a latent. `encoders.NAME` changes any of these for one modality."""
 
     kind: str = "auto"
-    """The encoder: `mlp`, `lstm`, `bilstm` or `attention`. `auto` is an MLP for vectors and a
-    BiLSTM otherwise. An MLP averages a sequence over time first."""
+    """The encoder: `mlp`, `lstm`, `bilstm`, `attention` or `transformer`. `auto` is an MLP for
+    vectors and a BiLSTM otherwise. An MLP averages a sequence over time first."""
     width: Size = 64
     """The width of the hidden layers, or of each direction of an LSTM."""
     depth: Count = 1

@@ -12,8 +12,9 @@ from fusion_jax.data.batching import Padded
 from fusion_jax.decoders.base import Cache, Decoder, Source
 from fusion_jax.decoders.beam_search import InPlace
 from fusion_jax.decoders.gated_attention import GatedAttention
-from fusion_jax.layers import Encoded, TransformerBlock, TransformerShape, sinusoids
-from fusion_jax.layers.embedding import TRANSFORMER_SCALE, embed
+from fusion_jax.layers import Encoded, TransformerBlock, TransformerShape, distance_bias, sinusoids
+from fusion_jax.layers.embedding import embed
+from fusion_jax.layers.transformer import SMALL_OUTPUT
 from fusion_jax.noise import Noise
 from fusion_jax.substrates import Substrate
 
@@ -33,26 +34,30 @@ class TransformerDecoder(Decoder):
         """The number of blocks."""
         heads: Size = 4
         """The number of attention heads, which divides `decoder.width`."""
+        distance_bias: bool = True
+        """Have self-attention favour nearby steps. False gives the original Transformer."""
 
     def setup(self) -> None:
         config, heads = self.config, self.settings.heads
         shape = TransformerShape(config.width, heads, config.inner_width, dropout=config.dropout)
         names = [f"decoder/block_{k}" for k in range(self.settings.depth)]
-        self.blocks = [TransformerBlock(name, shape, causal=True) for name in names]
+        self.blocks = [
+            TransformerBlock(name, shape, causal=True, output_gain=SMALL_OUTPUT) for name in names
+        ]
         self.gates = [GatedAttention(f"{name}/gates", config, heads) for name in names]
         self.norm = nn.LayerNorm(shape.epsilon)
         self.embedding = self.embedding_table()
-        self.bias = self.param("bias", nn.initializers.zeros, (self.words,))
 
     def __call__(
         self, tokens: Padded, source: Source, substrate: Substrate, noise: Noise
     ) -> jax.Array:
         config, length = self.config, jnp.shape(tokens.values)[1]
-        x = TRANSFORMER_SCALE * embed(self.embedding, jnp.asarray(tokens.values))
+        x = embed(self.embedding, jnp.asarray(tokens.values))
         x = noise.dropout("decoder/tokens", x, config.dropout)
         x += sinusoids(length, config.width)[None] + self._conditioning(source, substrate)
+        mask, bias = tokens.mask(length), self._bias(length)
         for block, gates in zip(self.blocks, self.gates, strict=True):
-            x = block(Encoded(x, tokens.mask(length)), substrate, noise, self._main(source)).steps
+            x = block(Encoded(x, mask), substrate, noise, self._main(source), bias).steps
             x = gates(x, gates.key_values(source, substrate), substrate, noise)
         return self._logits(x, substrate)
 
@@ -75,12 +80,16 @@ class TransformerDecoder(Decoder):
         # Each hypothesis writes this step's keys and values in the place that it now has.
         ancestors = ancestors.at[:, :, position].set(jnp.arange(beam)[None])
         positions = jnp.asarray(sinusoids(length, self.config.width))
-        x = TRANSFORMER_SCALE * embed(self.embedding, tokens)
+        x = embed(self.embedding, tokens)
         x += positions[position][None, None] + conditioning
+        bias = self._bias(length)[0, :, position]
         for k, (block, gates) in enumerate(zip(self.blocks, self.gates, strict=True)):
-            x, past[k] = block.step(x, past[k], position, main[k], substrate, ancestors)
+            x, past[k] = block.step(x, past[k], position, main[k], substrate, ancestors, bias)
             x = gates(x, others[k], substrate, Noise(), position)
         return self._logits(x, substrate), (ancestors, InPlace(past))
+
+    def _bias(self, length: int) -> jax.Array:
+        return distance_bias(length, self.settings.heads, causal=True) * self.settings.distance_bias
 
     def _conditioning(self, source: Source, substrate: Substrate) -> jax.Array:
         fused = _FUSED_SCALE * source.fused
@@ -93,4 +102,4 @@ class TransformerDecoder(Decoder):
         return {"source": source.sequences[source.main]}
 
     def _logits(self, x: jax.Array, substrate: Substrate) -> jax.Array:
-        return substrate.matmul(self.norm(x), self.embedding) + self.bias[None, None]
+        return substrate.matmul(self.norm(x), self.embedding)

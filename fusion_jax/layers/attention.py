@@ -1,4 +1,4 @@
-"""Scaled dot-product attention, and sinusoidal positions."""
+"""Scaled dot-product attention, and two ways to tell it the steps' positions."""
 
 import chex
 import jax
@@ -50,3 +50,24 @@ def sinusoids(steps: int, width: int) -> np.ndarray:
     entry = np.arange(width)
     angles = np.arange(steps)[:, None] / 10_000 ** ((entry - entry % 2) / width)
     return np.where(entry % 2, np.cos(angles), np.sin(angles)).astype(np.float32)
+
+
+def distance_bias(steps: int, heads: int, *, causal: bool = False) -> jax.Array:
+    """A penalty on attention that grows with distance, as in ALiBi (Press et al., 2022).
+
+    Half of the heads have a slope of 1, and each of those is centred on another neighbour. So a
+    model knows the order of nearby words at once, which it is slow to learn from little text.
+
+    Args:
+      steps: T, the length of the sequence.
+      heads: The number of attention heads.
+      causal: Whether those neighbours must all be earlier steps.
+
+    Returns:
+      [1, heads, T, T], to add to the logits of each query and key.
+    """
+    head = np.arange(1, heads + 1)
+    slopes = np.minimum(2 ** (4 - 8 * head / heads), 1)
+    centres = np.where(slopes < 1, 0, -head if causal else (-1) ** head * ((head + 1) // 2))
+    distances = jnp.arange(steps)[None, None] - jnp.arange(steps)[None, :, None]
+    return -(slopes[:, None, None] * jnp.abs(distances - centres[:, None, None]))[None]

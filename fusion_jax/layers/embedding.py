@@ -9,8 +9,6 @@ import jax.numpy as jnp
 
 # About that of the entries of published word vectors.
 _DEVIATION = 0.3
-# A Transformer enlarges them once more, to the size of its positions and its sublayers' outputs.
-TRANSFORMER_SCALE = 3.0
 
 
 def init_embedding(key: jax.Array, shape: tuple[int, int]) -> jax.Array:

@@ -21,6 +21,9 @@ ACTIVATIONS: dict[str, Callable[[jax.Array], jax.Array]] = {
     "gelu_tanh": jax.nn.gelu,
 }
 
+# The `output_gain` of an encoder's and a decoder's blocks.
+SMALL_OUTPUT = 0.1
+
 
 @dataclasses.dataclass(frozen=True)
 class TransformerShape:
@@ -70,12 +73,15 @@ class TransformerBlock(nn.Module):
       shape: The sizes and the variant.
       self_attention: False leaves it out, as a cross-modal block does.
       causal: Whether a step sees only the steps up to itself.
+      output_gain: The size at which each sublayer's last matrix starts. A small one makes a new
+        block nearly the identity, from which a stack learns sooner.
     """
 
     prefix: str
     shape: TransformerShape
     self_attention: bool = True
     causal: bool = False
+    output_gain: float = 1.0
 
     def __call__(
         self,
@@ -125,6 +131,7 @@ class TransformerBlock(nn.Module):
         memories: Mapping[str, KeyValues],
         substrate: Substrate,
         ancestors: jax.Array | None = None,
+        bias: jax.Array | None = None,
     ) -> tuple[jax.Array, tuple[jax.Array, jax.Array]]:
         """Transform one step of K hypotheses a row, as the causal `__call__` would.
 
@@ -136,6 +143,7 @@ class TransformerBlock(nn.Module):
           substrate: What holds the linear layers.
           ancestors: [B, K, T], which of the cache's K places holds each step of each hypothesis,
             so that a search need not reorder the cache. By default each has a place of its own.
+          bias: [heads, T], this step's row of the bias that `__call__` takes.
 
         Returns:
           The [B, K, D] result, and the cache with this step in it.
@@ -143,12 +151,13 @@ class TransformerBlock(nn.Module):
         updated, (rows, beam, length, _) = list(cache), cache[0].shape
         if ancestors is None:
             ancestors = jnp.broadcast_to(jnp.arange(beam)[None, :, None], (rows, beam, length))
+        row = jnp.zeros((self.shape.heads, length)) if bias is None else bias
 
         def read_self(query: jax.Array, normed: jax.Array) -> jax.Array:
             step = Encoded(normed, jnp.ones((rows, beam), bool))
             new = self.key_values("self", step, substrate, position)[:2]
             updated[:] = [old.at[:, :, position].set(y) for old, y in zip(cache, new, strict=True)]
-            return _attend_to_past(query, updated, ancestors, position, self.shape.heads)
+            return _attend_to_past(query, updated, ancestors, position, row)
 
         x = self._sublayers(x, read_self, memories, substrate, Noise(), position)
         return x, (updated[0], updated[1])
@@ -166,7 +175,8 @@ class TransformerBlock(nn.Module):
         shape = self.shape
 
         def linear(name: str, y: jax.Array, features: int = shape.width) -> jax.Array:
-            return substrate.linear(f"{self.prefix}/{name}", y, features, step=step)
+            gain = self.output_gain if name.endswith(("_output", "outer")) else 1.0
+            return substrate.linear(f"{self.prefix}/{name}", y, features, gain=gain, step=step)
 
         def attention(name: str, y: jax.Array) -> jax.Array:
             query = linear(f"{name}_query", y)
@@ -190,7 +200,11 @@ class TransformerBlock(nn.Module):
 
 
 def _attend_to_past(
-    query: jax.Array, cache: list[jax.Array], ancestors: jax.Array, position: jax.Array, heads: int
+    query: jax.Array,
+    cache: list[jax.Array],
+    ancestors: jax.Array,
+    position: jax.Array,
+    bias: jax.Array,
 ) -> jax.Array:
     """Attention from [B, K, D] queries to their ancestors' steps in a [B, K, T, D] cache."""
     rows, beam, length, width = cache[0].shape
@@ -199,7 +213,8 @@ def _attend_to_past(
         is_ancestor = ancestors[:, :, None, :steps] == jnp.arange(beam)[None, None, :, None]
         seen = is_ancestor & (jnp.arange(steps) <= position)[None, None, None]
         k, v = (x[:, :, :steps].reshape(rows, -1, width) for x in cache)
-        return attend(query, k, v, seen.reshape(rows, beam, -1), heads)
+        tiled = jnp.tile(bias[None, :, None, :steps], beam)
+        return attend(query, k, v, seen.reshape(rows, beam, -1), len(bias), bias=tiled)
 
     # Most of a cache is still empty, so only its first 8, 16, 32, ... steps are read.
     sizes = [*(2**k for k in range(3, (length - 1).bit_length())), length]

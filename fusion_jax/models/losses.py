@@ -58,7 +58,10 @@ def _muon_group(train: TrainConfig) -> tuple[ParameterGroup, ...]:
     if train.muon_learning_rate is None:
         return ()
     muon = optax.contrib.muon(
-        train.muon_learning_rate, weight_decay=train.weight_decay, consistent_rms=_ADAM_RMS
+        train.muon_learning_rate,
+        beta=0.9,
+        weight_decay=train.weight_decay,
+        consistent_rms=_ADAM_RMS,
     )
     return (ParameterGroup("matrices", "layers/*/matrix", muon),)
 

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from fusion_jax.layers import Encoded, TransformerBlock, TransformerShape
+from fusion_jax.layers import Encoded, TransformerBlock, TransformerShape, distance_bias
 from fusion_jax.noise import Noise
 from fusion_jax.substrates import weights
 from fusion_jax.substrates.bound import BoundSubstrate
@@ -63,3 +63,12 @@ def test_cached_steps_equal_the_whole_pass():
         arguments = X.steps[:, t : t + 1], cache, jnp.int32(t), memories, substrate
         found, cache = block.apply(variables, *arguments, method="step")
         np.testing.assert_allclose(found[X.mask[:, t], 0], whole[X.mask[:, t], t], atol=1e-5)
+
+
+@pytest.mark.parametrize(("causal", "centres"), [(False, [-1, 1, 0, 0]), (True, [-1, -2, 0, 0])])
+def test_the_distance_bias_peaks_at_each_heads_neighbour(causal, centres):
+    slopes, distances = np.array([1, 1, 1 / 4, 1 / 16]), np.arange(7) - 3
+    expected = -slopes[:, None] * np.abs(distances[None] - np.array(centres)[:, None])
+    bias = distance_bias(7, 4, causal=causal)[0]
+    np.testing.assert_allclose(bias[:, 3], expected)
+    np.testing.assert_allclose(bias[:, 1:, 1:], bias[:, :-1, :-1])

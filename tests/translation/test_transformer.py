@@ -170,7 +170,12 @@ def translator(kind, seed, text_lengths):
     blank = Padded(np.zeros((2, 1), int), np.ones(2, int))
     variables = module.init(jax.random.key(seed), blank, source, probe, Noise())
     # With no end mark, the sentences cross several of the sizes in which the cache is read.
-    variables["params"]["bias"] = np.where(np.arange(9) == 2, -20.0, 0.0)
+    own = variables["params"]
+    if kind == "lstm":
+        own["bias"] = np.where(np.arange(9) == 2, -20.0, 0.0)
+    else:
+        own["norm"]["bias"] = np.eye(8)[0] * 4
+        own["embedding"] = own["embedding"].at[:, 0].set(np.where(np.arange(9) == 2, -10.0, 0.0))
     assert {"fusion_query", "image_gate"} < {name.rpartition("/")[2] for name in probe.layers}
     substrate = BoundSubstrate(probe.layers, weights.draw(probe.layers, seed))
     return Translator(module.bind(variables), source, substrate, 18)
