@@ -24,7 +24,7 @@ from fusion_jax.objectives import Loss, masked_loss
 from fusion_jax.substrates import Substrate
 from fusion_jax.tasks import Task
 
-_TRAINER_LOSSES = ("model", "task", "distil", "rank_prior")
+_TRAINER_LOSSES = ("model", "task", "consistency", "distil", "rank_prior")
 # The name of the head on the fused vector, and the key of the heads' weights in `state`.
 FUSED_HEAD, HEAD_WEIGHTS = "fused", "heads"
 
