@@ -4,6 +4,7 @@
 
 A variant's name gives the fusion, the modalities (s, v and t) and whether the decoder attends. The
 sizes are the paper's. We hold no copy of How2, so the settings are untuned and there is no score.
+With `transformer_` in front, Transformers replace the LSTMs, and gates read speech and video.
 The published baselines are lower-cased and unpunctuated: compare them with `bleu_lc_nopunct`.
 """
 
@@ -29,6 +30,23 @@ CONFIG = Config(
 )
 
 _MODALITIES = {"st": ("text", "speech"), "svt": ("text", "speech", "video")}
+# These sizes and rates are usual for a corpus of 185,000 sentences. They are untuned too.
+_TRANSFORMER = {
+    "data.corpus.joint_subwords": True,
+    "data.corpus.subwords": 8000,
+    "encoder.kind": "transformer",
+    "encoder.depth": 4,
+    "encoder.heads": 4,
+    "encoder.pooling": "mean",
+    "encoders.video": {"kind": "mlp"},
+    "decoder.kind": "transformer",
+    "decoder.settings.transformer.depth": 4,
+    "decoder.gated_attention": True,
+    "decoder.tie_embeddings": True,
+    "decoder.dropout": 0.2,
+    "train.muon_learning_rate": 4e-3,
+    "train.clip_norm": 1.0,
+}
 
 VARIANTS: dict[str, dict[str, Any]] = {
     **{
@@ -45,5 +63,15 @@ VARIANTS: dict[str, dict[str, Any]] = {
         for method in ("transfusion", "adversarial")
         for letters, modalities in _MODALITIES.items()
         for attends in (False, True)
+    },
+    **{
+        f"transformer_{name}": _TRANSFORMER | {"data.modalities": (name,)}
+        for name in ("text", "speech")
+    },
+    **{
+        f"transformer_{method}_{letters}": _TRANSFORMER
+        | {"fusion.method": method, "data.modalities": modalities}
+        for method in ("concat", "transfusion", "adversarial")
+        for letters, modalities in _MODALITIES.items()
     },
 }

@@ -13,7 +13,10 @@ from PIL import Image
 import fusion_jax
 from fusion_jax import UserError
 from fusion_jax.data.arrays import from_arrays
+from fusion_jax.launching import settle
+from fusion_jax.training.stages import plan_stage
 
+HOW2 = runpy.run_path(str(tiny.ROOT / "experiments" / "how2.py"))["VARIANTS"]
 SMALL = {
     "encoder.width": 4,
     "encoder.embedding": 4,
@@ -30,15 +33,14 @@ SMALL = {
 
 
 def test_how2_has_every_row_of_the_papers_table():
-    variants = runpy.run_path(str(tiny.ROOT / "experiments" / "how2.py"))["VARIANTS"]
-    configs = [fusion_jax.load_config(f"how2:{name}") for name in variants]
+    configs = [fusion_jax.load_config(f"how2:{name}") for name in HOW2 if "transformer" not in name]
     rows = {(x.fusion.method, len(x.data.modalities), x.decoder.attention) for x in configs}
     fused = {(m, n, a) for m in ("transfusion", "adversarial") for n in (2, 3) for a in (0, 1)}
     assert len(configs) == 12
     assert rows == fused | {("concat", 1, False), ("concat", 1, True)}
 
 
-@pytest.mark.parametrize("variant", ["speech", "adversarial_svt_attention"])
+@pytest.mark.parametrize("variant", ["speech", "transformer_adversarial_svt"])
 def test_how2_trains_from_its_own_layout(tmp_path, variant):
     corpus_files.write_how2(tmp_path / "how2")
     run = fusion_jax.train(
@@ -50,6 +52,17 @@ def test_how2_trains_from_its_own_layout(tmp_path, variant):
     assert run.history[-1]["train"]["task"] < run.history[1]["train"]["task"]
     (tmp_path / "how2").rename(tmp_path / "moved")
     assert run.evaluate(tmp_path / "moved", "test") == run.results["test"]
+
+
+@pytest.mark.parametrize(
+    "variant", ["transformer_text", "transformer_speech", "transformer_concat_st"]
+)
+def test_the_transformer_variants_of_how2_fit_their_modalities(tmp_path, variant):
+    corpus_files.write_how2(tmp_path)
+    config, data_cache = settle(f"how2:{variant}", tmp_path, {})
+    layers = plan_stage(config, data_cache.prepared(config), None).layers
+    assert layers["decoder/block_3/source_query"].uses > 1
+    assert ("decoder/block_3/gates/speech_gate" in layers) == variant.endswith("_st")
 
 
 def test_an_image_variant_without_images_says_how_to_get_them(tmp_path):
