@@ -216,3 +216,25 @@ def test_auto_picks_a_multilingual_model_unless_the_text_is_english(sentence, ke
 def test_layers_are_mixed_by_the_softmax_of_their_logits():
     mixed = base.mix_layers(np.array([[1.0, 2, 5, 10]]), np.log([3.0, 1]))
     np.testing.assert_allclose(mixed, [[2, 4]], rtol=1e-6)
+
+
+def test_recordings_are_translated_into_single_words_through_a_frozen_encoder(tmp_path):
+    rng, pitches = np.random.default_rng(0), {"grave": 200, "moyen": 900, "aigu": 3000}
+    words, clips = [*pitches] * 12, [str(tmp_path / f"{k}.wav") for k in range(36)]
+    for word, clip in zip(words, clips, strict=True):
+        tone = np.sin(2 * np.pi * pitches[word] * np.arange(1600) / 16_000)
+        soundfile.write(clip, 0.3 * tone + rng.normal(0, 0.003, 1600), 16_000)
+    changes = {
+        "encoder.pretrained": checkpoints.write(tmp_path / "whisper", "whisper"),
+        "encoder.kind": "mlp",
+        "decoder": {"width": 8, "inner_width": 8, "dropout": 0.0, "beam": 2},
+        "train": {"epochs": 30, "batch_size": 8, "learning_rate": 0.03, "length_buckets": 1},
+    }
+    data = {"voice": clips, "label": words}
+    run = fusion_jax.train("own_data:translation", tmp_path / "run", data=data, changes=changes)
+    # BLEU is 0 for perfect single words, and would select the untrained model.
+    assert (run.results["test"]["bleu"], run.results["test"]["bleu1"]) == (0, pytest.approx(100))
+    assert [*run.predict({"voice": clips[:3]})["prediction"]] == words[:3]
+    task, answers = run.preprocessing.task, np.array(["grave", "aigu", "aigu", "aigu"])
+    score = task.scorer(answers, np.array(words[:4]), task.main_metrics[0])
+    assert score(np.array([True, True, False, False])) == pytest.approx(50)

@@ -16,26 +16,46 @@ from fusion_jax.tasks.translation.languages import stemmer_of, tokeniser_of
 
 
 def bleu(
-    references: Sequence[str], translations: Sequence[str], language: str, tokenised: bool
+    references: Sequence[str],
+    translations: Sequence[str],
+    language: str,
+    tokenised: bool,
+    order: int = 4,
 ) -> float:
     references, translations = _in_one_form(references, translations)
-    return float(_scorer(language, tokenised).corpus_score(translations, [references]).score)
+    return float(_scorer(language, tokenised, order).corpus_score(translations, [references]).score)
 
 
 def subset_bleu(
-    references: Sequence[str], translations: Sequence[str], language: str, tokenised: bool
+    references: Sequence[str],
+    translations: Sequence[str],
+    language: str,
+    tokenised: bool,
+    order: int = 4,
 ) -> Callable[[np.ndarray], float]:
     """From a mask of sentences to their BLEU. Each sentence's n-grams are counted once."""
-    scorer = _scorer(language, tokenised)
+    scorer = _scorer(language, tokenised, order)
     pairs = zip(*_in_one_form(references, translations), strict=True)
     each = (scorer.corpus_score([translation], [[reference]]) for reference, translation in pairs)
     counts = np.array([[*x.counts, *x.totals, x.sys_len, x.ref_len] for x in each])
 
     def score(mask: np.ndarray) -> float:
         sums = counts[mask].sum(axis=0).tolist()
-        return float(scorer.compute_bleu(sums[:4], sums[4:8], *sums[8:], "exp").score)
+        found = scorer.compute_bleu(
+            sums[:order], sums[order:-2], *sums[-2:], "exp", max_ngram_order=order
+        )
+        return float(found.score)
 
     return score
+
+
+def are_too_short(references: Sequence[str], language: str, tokenised: bool) -> bool:
+    """Whether most have no 4-gram. BLEU would ignore those, and be 0 for perfect single words."""
+    split, sample = (
+        _scorer(language, tokenised).tokenizer,
+        references[:: 1 + len(references) // 1000],
+    )
+    return statistics.median(len(split(x).split()) for x in sample) < 4
 
 
 def typical_sentence(sentences: Sequence[str]) -> str:

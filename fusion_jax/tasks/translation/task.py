@@ -27,6 +27,7 @@ from fusion_jax.tasks.base import Metrics, Task
 from fusion_jax.tasks.entropy import cross_entropy, softened_divergence
 from fusion_jax.tasks.translation.languages import language_of
 from fusion_jax.tasks.translation.metrics import (
+    are_too_short,
     bleu,
     subset_bleu,
     translation_metrics,
@@ -53,9 +54,10 @@ class Translation(Task):
     narrows: bool = False
     # Whether the source text has the same subwords.
     joint: bool = False
+    # The longest n-grams that the main score counts.
+    bleu_order: int = 4
 
     kind: ClassVar[str] = "translation"
-    main_metrics: ClassVar[tuple[str, ...]] = ("bleu", "bleu_lc_nopunct", "chrf", "meteor_stem")
     is_generative: ClassVar[bool] = True
 
     @classmethod
@@ -65,9 +67,10 @@ class Translation(Task):
         lengths = [len(numbers) + 1 for numbers in subwords.encode(sentences)]
         texts = _texts(dataset)
         text = texts.get("text", next(iter(texts.values()), None))
+        target = language_of(sentences, corpus.target)
         return cls(
             source=language_of([] if text is None else [text[x] for x in rows], corpus.source),
-            target=language_of(sentences, corpus.target),
+            target=target,
             tokenised=dataset.is_tokenised,
             cleans=corpus.clean_up,
             longest=max(lengths),
@@ -75,6 +78,7 @@ class Translation(Task):
             subwords=base64.b64encode(subwords.model.tobytes()).decode(),
             narrows=subwords.narrows,
             joint=corpus.joint_subwords,
+            bleu_order=1 if are_too_short(sentences, target, dataset.is_tokenised) else 4,
         )
 
     @classmethod
@@ -106,6 +110,12 @@ class Translation(Task):
         return Subwords.from_model(
             np.frombuffer(base64.b64decode(self.subwords), np.uint8), self.cleans, self.narrows
         )
+
+    @property
+    def main_metrics(self) -> tuple[str, ...]:  # type: ignore[override]
+        if self.bleu_order == 1:
+            return "bleu1", "chrf", "meteor_stem"
+        return "bleu", "bleu_lc_nopunct", "chrf", "meteor_stem"
 
     @property
     def outputs(self) -> int:
@@ -233,11 +243,13 @@ class Translation(Task):
     def scorer(
         self, answers: np.ndarray, targets: np.ndarray, metric: str
     ) -> Callable[[np.ndarray], float]:
-        return subset_bleu(targets.tolist(), answers.tolist(), self.target, self.tokenised)
+        order = 1 if metric == "bleu1" else 4
+        return subset_bleu(targets.tolist(), answers.tolist(), self.target, self.tokenised, order)
 
     def epoch_metrics(self, outputs: np.ndarray, targets: np.ndarray) -> dict[str, float]:
-        translations = self._vocabulary.decode(outputs)
-        return {"bleu": bleu(targets.tolist(), translations, self.target, self.tokenised)}
+        pairs = targets.tolist(), self._vocabulary.decode(outputs)
+        orders = {"bleu": 4, self.main_metrics[0]: self.bleu_order}
+        return {name: bleu(*pairs, self.target, self.tokenised, n) for name, n in orders.items()}
 
 
 def _texts(dataset: Dataset) -> dict[str, Rows]:
