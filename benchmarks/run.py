@@ -1,11 +1,13 @@
 """Time fusion_jax and its peers on the same work, one process after another.
 
-    python benchmarks/run.py --json speed.json --mosi mosi.npz --word-vectors glove.300d.txt \\
-        --multi30k multi30k --fraction 0.2 --translator runs/text
+    python benchmarks/run.py --json speed.json --data data --fraction 0.15 --translator runs/text
+
+The folder --data holds mosi/features.npz, mosi/glove.300d.txt.gz, ravdess/Actor_*/ at 16 kHz, and
+multi30k/ with some photos in multi30k/images/. A row whose data is missing is skipped.
 
 The first run installs the peers from PyPI in a venv of their own. Every side may use all the cores
 that this process may, so narrow them with `taskset`. A ratio is the peer's time over ours. Times
-leave out compiling, and peak memory is that of a side's whole process, imports and checks included.
+leave out compiling, except those of whole jobs. Peak memory is that of a side's whole process.
 """
 
 import argparse
@@ -51,15 +53,13 @@ def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
     flag("--json", type=path, metavar="FILE", help="where to write the records")
     flag("--only", default="", metavar="PATTERN", help="a regular expression for rows' names")
     flag("--peers", type=path, default=cache_folder() / "peers", metavar="DIR", help="their venv")
-    flag("--mosi", type=existing, metavar="FILE", help="MOSI's text and audio, as .npz")
-    flag("--word-vectors", type=existing, metavar="FILE", help="GloVe vectors for MOSI")
-    flag("--multi30k", type=existing, metavar="DIR", help="a copy of Multi30K")
-    flag("--fraction", type=fraction, default=1.0, help="the part of its epoch to time and scale")
+    flag("--data", type=existing, default=path("data"), metavar="FOLDER", help="as above")
+    flag("--fraction", type=fraction, default=1.0, help="the part of Multi30K and RAVDESS to time")
     flag(
         "--translator",
         type=existing,
         metavar="DIR",
-        help="a finished multi30k:text run for the beam row, in place of the barely trained one",
+        help="a finished multi30k:text run for the beam row, in place of one of three epochs",
     )
     flag("--rounds", type=count, default=3, help="how often the sides of a row take turns")
     flag("--seconds", type=float, default=0.5, help="how long to repeat each short piece of work")
@@ -67,11 +67,14 @@ def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
 
 
 def runnable(flags: argparse.Namespace) -> list[rows.Row]:
-    """The rows that were asked for, less those whose data is not given."""
+    """The rows that were asked for, less those whose data is missing."""
     chosen = []
     for row in rows.select(rows.all_rows(flags), flags.only):
-        if missing := [f"--{x.replace('_', '-')}" for x in row.needs if not getattr(flags, x)]:
-            print(f"{row.name} is skipped: give {' and '.join(missing)}.", file=sys.stderr)
+        if missing := [x for x in row.needs if not (flags.data / x).exists()]:
+            print(
+                f"{row.name} is skipped: {flags.data} lacks {' and '.join(missing)}.",
+                file=sys.stderr,
+            )
         else:
             chosen.append(row)
     if not chosen:
@@ -105,16 +108,16 @@ def take_turns(group: list[rows.Row], rounds: int, job: Job, python: Path) -> di
     return {label: report.median_round(figures) for label, figures in taken.items() if figures}
 
 
-def benchmark(flags: argparse.Namespace, job: Job) -> list[str]:
-    """Run every row that can run, and name those that fail."""
-    chosen = runnable(flags)
-    python = processes.peers_python(flags.peers)
+def run_rows(
+    chosen: list[rows.Row], job: Job, python: Path, rounds: int, output: Path | None
+) -> list[str]:
+    """Time the rows against the peers in `python`, print the table, and name those that fail."""
     records, failed = [], []
     # Neighbouring rows may hold one time of ours against different peers.
     for _, neighbours in itertools.groupby(chosen, key=lambda row: row.ours):
         group = list(neighbours)
         print(", ".join(row.name for row in group), file=sys.stderr)
-        found = take_turns(group, flags.rounds, job, python)
+        found = take_turns(group, rounds, job, python)
         for row in group:
             needed = [row.ours, *row.peers, *([_MATMUL] if row.needs else [])]
             if any(side.label not in found for side in needed):
@@ -125,8 +128,8 @@ def benchmark(flags: argparse.Namespace, job: Job) -> list[str]:
                 machine["matmul_gflops"] = found[_MATMUL.label]["gflops"]
             peers = {peer.label: found[peer.label] for peer in row.peers}
             records.append(report.record(row, found[row.ours.label], peers, machine))
-        if flags.json:  # After each row, so that an interrupted run keeps what it measured.
-            write_json(flags.json, records)
+        if output:  # After each row, so that an interrupted run keeps what it measured.
+            write_json(output, records)
     print(report.markdown(records))
     return failed
 
@@ -134,8 +137,10 @@ def benchmark(flags: argparse.Namespace, job: Job) -> list[str]:
 def main(arguments: Sequence[str] | None = None) -> None:
     flags = parse(arguments)
     try:
+        chosen, python = runnable(flags), processes.peers_python(flags.peers)
         with tempfile.TemporaryDirectory() as folder:
-            failed = benchmark(flags, Job(Path(folder), processes.usable_cores(), flags.seconds))
+            job = Job(Path(folder), processes.usable_cores(), flags.seconds)
+            failed = run_rows(chosen, job, python, flags.rounds, flags.json)
     except BenchmarkError as error:
         sys.exit(str(error))
     if failed:

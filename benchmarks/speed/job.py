@@ -24,6 +24,7 @@ class Job:
     folder: Path  # Shared by all the sides of all the rows.
     threads: int
     seconds: float  # How long to keep calling a short piece of work.
+    platform: str = "cpu"  # As `jax.default_backend` names it.
 
     def save(self, name: str, arrays: Mapping[str, ArrayLike]) -> None:
         np.savez(self.folder / f"{name}.npz", **arrays)

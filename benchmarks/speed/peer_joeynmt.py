@@ -31,7 +31,7 @@ from joeynmt.search import search  # noqa: E402
 from joeynmt.vocabulary import Vocabulary  # noqa: E402
 
 _MARKS = ("unk", "pad", "bos", "eos")
-_UNKNOWN, _PAD, _START, _END = range(len(_MARKS))
+_UNKNOWN, PAD, START, END = range(len(_MARKS))
 _CERTAIN = 1e4
 
 
@@ -43,7 +43,7 @@ def epoch(job: Job, cheapest: bool = True) -> Figures:
     model.loss_function = ("crossentropy", settings.smoothing)
     optimiser = peer_training.Optimiser(model.parameters(), settings)
     ours = peer_training.load_batches(job, "translation_batches")
-    batches = [_batch(**x) for x in (ours if cheapest else _regrouped(ours))]
+    batches = [batch_of(**x) for x in (ours if cheapest else _regrouped(ours))]
 
     def loss(batch: Batch) -> torch.Tensor:
         return model(return_type="loss", **vars(batch))[0] / batch.ntokens
@@ -71,7 +71,7 @@ def beam(job: Job, width: int, batch_size: int) -> Figures:
     def end_on_time(layer: torch.nn.Module, inputs: tuple, logits: torch.Tensor) -> None:
         nonlocal left
         left = left[left > 0] - 1
-        logits[:, 0, _END] = torch.where(left == 0, _CERTAIN, -_CERTAIN).repeat_interleave(width)
+        logits[:, 0, END] = torch.where(left == 0, _CERTAIN, -_CERTAIN).repeat_interleave(width)
 
     model.decoder.output_layer.register_forward_hook(end_on_time)
 
@@ -79,9 +79,9 @@ def beam(job: Job, width: int, batch_size: int) -> Figures:
     def translate(rows: torch.Tensor) -> np.ndarray:
         nonlocal left
         left, length = wanted[rows], source_length[rows]
-        batch = _batch(source[rows, : length.max()], length)
+        batch = batch_of(source[rows, : length.max()], length)
         words = search(model, batch, int(left.max()) + 1, width, 1.0, min_output_length=0)[0]
-        return (words != _PAD).sum(axis=1)
+        return (words != PAD).sum(axis=1)
 
     onednn = _choose_lstm_kernel(job, lambda: translate(parts[-1][-64:]))
     lengths: list[np.ndarray] = []
@@ -136,32 +136,32 @@ def _build(
             **({"attention": "luong", "input_feeding": False} if cheapest else {}),
         },
     }
-    return build_model(config, _vocabulary(source_words), _vocabulary(target_words))
+    return build_model(config, vocabulary(source_words), vocabulary(target_words))
 
 
-def _vocabulary(size: int) -> Vocabulary:
+def vocabulary(size: int) -> Vocabulary:
+    """Its vocabulary for one of ours that has this size."""
     marks = {f"{mark}_id": at for at, mark in enumerate(_MARKS)}
     marks |= {f"{mark}_token": f"<{mark}>" for mark in _MARKS}
-    words = [str(word) for word in range(len(_MARKS), size)]
+    words = [str(word) for word in range(len(_MARKS), size + 1)]
     return Vocabulary(words, SimpleNamespace(**marks, sep_token=None, lang_tags=[]))
 
 
-def _batch(
+def batch_of(
     text: torch.Tensor,
     text_length: torch.Tensor,
     target: torch.Tensor | None = None,
     target_length: torch.Tensor | None = None,
 ) -> Batch:
     if target is not None:
-        target = torch.nn.functional.pad(_renumber(target), (1, 0), value=_START)
+        target = torch.nn.functional.pad(_renumber(target), (1, 0), value=START)
     rows, cpu = torch.arange(len(text)), torch.device("cpu")
-    batch = Batch(_renumber(text), text_length, None, target, None, rows, cpu, _PAD, _END)
+    batch = Batch(_renumber(text), text_length, None, target, None, rows, cpu, PAD, END)
     if target is not None:
         batch.sort_by_src_length()
     return batch
 
 
 def _renumber(words: torch.Tensor) -> torch.Tensor:
-    """Our numbers start with padding, unknown and end. Our next word makes room for its start."""
-    marks = torch.tensor([_PAD, _UNKNOWN, _END, _UNKNOWN])
-    return torch.where(words < len(marks), marks[words.clamp(max=len(marks) - 1)], words)
+    """Our numbers start with padding, unknown and end. Its own have a start mark too."""
+    return torch.where(words < 2, 1 - words, words + 1)

@@ -11,7 +11,7 @@ import json
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from types import ModuleType, SimpleNamespace
+from types import SimpleNamespace
 from typing import Any
 
 import torch
@@ -19,7 +19,7 @@ import torch._dynamo  # The optimisers load it, which fails once tqdm has a stan
 from torch import nn
 
 from benchmarks.speed.job import Arrays
-from benchmarks.speed.peer_tools import stand_in
+from benchmarks.speed.peer_tools import bare_package, stand_in
 from benchmarks.speed.peer_training import linear_like
 
 _MULT_DROPOUTS = ("attn", "relu", "embed", "res", "output", "text")
@@ -30,12 +30,9 @@ def mmsa_class(kind: str, name: str) -> Any:
     if "MMSA.utils" not in sys.modules:
         stand_in("transformers", "MMSA.utils", "tqdm")
         sys.modules["tqdm"].tqdm = contextlib.nullcontext
-    # Bare packages, because their `__init__` files import every other model and its libraries.
     group = "multiTask" if name == "SELF_MM" else "singleTask"
-    for folder in ("", f"/{kind}", f"/{kind}/{group}"):
-        package = ModuleType("MMSA" + folder.replace("/", "."))
-        package.__path__ = [f"{_root()}{folder}"]
-        sys.modules.setdefault(package.__name__, package)
+    for package in ("MMSA", f"MMSA.{kind}", f"MMSA.{kind}.{group}"):
+        bare_package(package)
     module = importlib.import_module(f"MMSA.{kind}.{group}.{name}")
     module.BertTextEncoder, module.ReduceLROnPlateau = Text, _plateau_schedule
     return getattr(module, name)

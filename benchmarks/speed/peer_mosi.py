@@ -6,16 +6,15 @@ trainer would add a data loader and metrics.
 
 import importlib
 import importlib.machinery
-import sys
 from concurrent.futures import ThreadPoolExecutor
-from types import ModuleType, SimpleNamespace
+from types import SimpleNamespace
 
 import torch
 from torch import nn
 
 from benchmarks.speed import peer_training
 from benchmarks.speed.job import Arrays, Figures, Job, check_same, time_calls
-from benchmarks.speed.peer_tools import stand_in, using_threads
+from benchmarks.speed.peer_tools import bare_package, stand_in, using_threads
 from benchmarks.speed.peer_training import Batch, copy_linear, linear_like
 
 _AUDIO_LAYERS = ("audio/mlp_0", "audio/mlp_1", "audio/latent")
@@ -141,10 +140,6 @@ def _mlp(layers: list[nn.Linear]) -> nn.Sequential:
 
 def _mmsa_class(name: str) -> type[nn.Module]:
     stand_in("transformers")
-    # Bare packages, because their `__init__` files import every other model and its libraries.
-    (root,) = importlib.machinery.PathFinder.find_spec("MMSA").submodule_search_locations
-    for folder in ("", "/models", "/models/singleTask"):
-        package = ModuleType("MMSA" + folder.replace("/", "."))
-        package.__path__ = [root + folder]
-        sys.modules.setdefault(package.__name__, package)
+    for package in ("MMSA", "MMSA.models", "MMSA.models.singleTask"):
+        bare_package(package)
     return getattr(importlib.import_module(f"MMSA.models.singleTask.{name}"), name)

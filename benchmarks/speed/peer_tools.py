@@ -1,8 +1,11 @@
 """What all the peers share: their threads, and stand-ins for imports that they never use."""
 
+import importlib.machinery
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
+from types import ModuleType
 from unittest import mock
 
 import threadpoolctl
@@ -14,6 +17,15 @@ from benchmarks.speed.job import Figures, Job, time_calls
 def stand_in(*modules: str) -> None:
     for module in modules:
         sys.modules[module] = mock.MagicMock(name=module)
+
+
+def bare_package(name: str) -> None:
+    """Make a package importable without its `__init__`, which would import all its libraries."""
+    top, *parts = name.split(".")
+    (root,) = importlib.machinery.PathFinder.find_spec(top).submodule_search_locations
+    package = ModuleType(name)
+    package.__path__ = [str(Path(root, *parts))]
+    sys.modules.setdefault(name, package)
 
 
 @contextmanager

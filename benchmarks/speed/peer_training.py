@@ -2,9 +2,10 @@
 
 import collections
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from types import SimpleNamespace
 
+import numpy as np
 import torch
 from torch import nn
 
@@ -40,6 +41,13 @@ def copy_linear(layer: nn.Linear, weights: Arrays, name: str) -> nn.Linear:
     layer.weight.data.copy_(torch.tensor(weights[f"{name}/matrix"]))
     layer.bias.data.copy_(torch.tensor(weights[f"{name}/bias"]))
     return layer
+
+
+def load_pairs(module: nn.Module, pairs: Mapping[str, Sequence[np.ndarray]]) -> None:
+    """Set each `<prefix>weight` and `<prefix>bias`."""
+    for prefix, pair in pairs.items():
+        for name, array in zip(("weight", "bias"), pair, strict=True):
+            module.get_parameter(prefix + name).data.copy_(torch.tensor(array))
 
 
 def copy_lstm(lstm: nn.LSTM, weights: Arrays, name: str) -> nn.LSTM:

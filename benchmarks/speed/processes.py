@@ -22,7 +22,11 @@ _LIBRARIES = (
     "threadpoolctl",
     "transformers>=5",
     "pillow",
+    "soundfile",
+    "onnx",
     "onnxruntime",
+    "ctranslate2",
+    "wheel",
 )
 # Installed without their dependencies, which are stale or never used here.
 PEERS = (
@@ -32,7 +36,9 @@ PEERS = (
     "tensorly-torch==0.5.0",
     "MMSA==2.2.1",
     "joeynmt==2.3.0",
+    "torchonn-pyutils==0.0.3.3",
 )
+_TORCHONN_VERSION = "0.0.8"
 # Otherwise glibc hands each large tensor back to the system, and PyTorch pays to fault it in again.
 _KEEP_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**33)}
 
@@ -47,7 +53,7 @@ def usable_cores() -> int:
 def peers_python(venv: Path) -> Path:
     """The interpreter of the peers' environment, which is made or completed if need be."""
     python, record = venv / "bin" / "python", venv / "installed.txt"
-    wanted = "\n".join(_LIBRARIES + PEERS)
+    wanted = "\n".join((*_LIBRARIES, *PEERS, _TORCHONN_VERSION))
     if record.exists() and record.read_text() == wanted:
         return python
     if venv.exists() and any(venv.iterdir()) and not (venv / "pyvenv.cfg").exists():
@@ -60,8 +66,19 @@ def peers_python(venv: Path) -> Path:
         _call("Making the venv", [sys.executable, "-m", "venv", str(venv)])
     _call("Installing PyTorch", [*install, *_LIBRARIES])
     _call("Installing the peers", [*install, "--no-deps", *PEERS])
+    _install_torchonn(install)
     record.write_text(wanted)
     return python
+
+
+def _install_torchonn(install: list[str]) -> None:
+    """Its setup.py imports all of it, and so MMCV and TensorFlow, only to read its version."""
+    version = f"types.SimpleNamespace(__version__={_TORCHONN_VERSION!r})"
+    with tempfile.TemporaryDirectory() as folder:
+        startup = Path(folder) / "sitecustomize.py"
+        startup.write_text(f"import sys, types; sys.modules['torchonn'] = {version}")
+        words = [*install, "--no-deps", "--no-build-isolation", f"torchonn=={_TORCHONN_VERSION}"]
+        _call("Installing TorchONN", words, {**os.environ, "PYTHONPATH": folder})
 
 
 def run_side(entry: str, options: Mapping[str, Any], job: Job, peers: Path | None) -> Figures:
@@ -73,7 +90,7 @@ def run_side(entry: str, options: Mapping[str, Any], job: Job, peers: Path | Non
             **os.environ,
             **dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), str(job.threads)),
             **(_KEEP_MEMORY if peers else {}),
-            "JAX_PLATFORMS": "cpu",
+            **({"JAX_PLATFORMS": "cpu"} if job.platform == "cpu" else {}),
             # An empty cache, so that compile times are those of a first run.
             "JAX_COMPILATION_CACHE_DIR": str(Path(private) / "compiled"),
         }

@@ -64,8 +64,8 @@ def _cells(entry: Record) -> list[str]:
         _duration(entry["peer_s"]),
         f"{entry['ratio']:.2f}×",
         (f"{entry['must']:g}×" if entry["must"] else "") + (" (missed)" if missed else ""),
-        f"{entry['aim']:g}×",
-        _duration(entry["ours_compile_s"]),
+        f"{entry['aim']:g}×" if entry["aim"] else "",
+        _duration(entry["ours_compile_s"]) if "ours_compile_s" in entry else "included",
         f"{entry['ours_peak_mb']:.0f} / {entry['peer_peak_mb']:.0f}",
         "" if share is None else f"{share:.0%}",
     ]

@@ -7,6 +7,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from benchmarks.speed.job import BenchmarkError
+from benchmarks.speed.media import RECORDINGS, SENTENCES, SOURCES
+
+_MOSI, _GLOVE, _MULTI30K = SENTENCES, "mosi/glove.300d.txt.gz", "multi30k"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -26,8 +29,8 @@ class Row:
     ours: Side
     peers: tuple[Side, ...]
     must: float | None
-    aim: float
-    # The flags without which the row is skipped.
+    aim: float | None
+    # The paths within `--data` without which the row is skipped.
     needs: tuple[str, ...] = ()
 
 
@@ -42,7 +45,8 @@ def select(rows: Sequence[Row], pattern: str) -> list[Row]:
 
 
 def all_rows(flags: argparse.Namespace) -> list[Row]:
-    return [*_kernel_rows(), *_mosi_rows(flags), *_baseline_rows(flags), *_multi30k_rows(flags)]
+    groups = _mosi_rows, _baseline_rows, _multi30k_rows, _encoder_rows, _command_rows
+    return [*_kernel_rows(), _chip_row(), *(row for group in groups for row in group(flags))]
 
 
 def _kernel_rows() -> list[Row]:
@@ -73,16 +77,25 @@ def _kernel_rows() -> list[Row]:
     ]
 
 
+def _chip_row() -> Row:
+    work = {"chips": 100, "tile": 8, "phase_error_rad": 0.02}
+    ours, peer = (
+        Side("ours", "ours_chips:scores", work),
+        Side("TorchONN", "peer_torchonn:scores", work),
+    )
+    return Row("mlp_on_100_chips", ours, (peer,), 10, 50)
+
+
 def _mosi_rows(flags: argparse.Namespace) -> list[Row]:
     def row(name: str, method: str, width: int, seeds: int) -> Row:
         work = {"method": method, "seeds": seeds}
-        files = {"data": flags.mosi, "word_vectors": flags.word_vectors}
+        files = {"data": flags.data / _MOSI, "word_vectors": flags.data / _GLOVE}
         peers = tuple(
             Side(label, "peer_mosi:epoch", work | {"library": library})
             for label, library in {"MMSA": "mmsa", "PyTorch": "plain"}.items()
         )
         ours = Side("ours", "ours_mosi:epoch", work | files | {"width": width})
-        return Row(name, ours, peers, 2, 4, ("mosi", "word_vectors"))
+        return Row(name, ours, peers, 2, 4, (_MOSI, _GLOVE))
 
     return [
         row("mosi_lmf_64", "low_rank", 64, 1),
@@ -95,39 +108,113 @@ def _mosi_rows(flags: argparse.Namespace) -> list[Row]:
 
 def _baseline_rows(flags: argparse.Namespace) -> list[Row]:
     def row(method: str) -> Row:
-        ours = Side("ours", "ours_baselines:epoch", {"data": flags.mosi, "method": method})
+        ours = Side("ours", "ours_baselines:epoch", {"data": flags.data / _MOSI, "method": method})
         peer = Side("MMSA", "peer_baselines:epoch", {"method": method})
-        return Row(f"{method}_epoch", ours, (peer,), 2, 4, ("mosi",))
+        return Row(f"{method}_epoch", ours, (peer,), 2, 4, (_MOSI,))
 
     return [row("mult"), row("misa")]
 
 
 def _multi30k_rows(flags: argparse.Namespace) -> list[Row]:
-    def ours(function: str, **options: Any) -> Side:
-        part = {"data": flags.multi30k, "fraction": flags.fraction}
-        return Side("ours", f"ours_translation:{function}", part | options)
+    data, needs = {"data": flags.data / _MULTI30K}, (_MULTI30K,)
 
-    def plain(label: str, **options: Any) -> Side:
-        return Side(label, "peer_translation:epoch", options)
+    def epoch(variant: str, precision: str) -> Side:
+        options = {"variant": variant, "precision": precision, "fraction": flags.fraction}
+        return Side("ours", "ours_translation:epoch", data | options)
 
-    single, half = ours("epoch", precision="float32"), ours("epoch", precision="bfloat16")
-    plain_single = (
-        plain("PyTorch", precision="float32"),
-        plain("PyTorch, oneDNN products", precision="float32", onednn=True),
-    )
-    plain_half = (plain("PyTorch", precision="bfloat16"),)
-    joey = (Side("JoeyNMT", "peer_joeynmt:epoch"),)
-    usual = (Side("JoeyNMT as it ships", "peer_joeynmt:epoch", {"cheapest": False}),)
-    search = ours("beam", translator=flags.translator, width=5)
-    joey_search = tuple(
-        Side(f"JoeyNMT, batches of {size}", "peer_joeynmt:beam", {"width": 5, "batch_size": size})
-        for size in (64, 256)
-    )
-    needs = ("multi30k",)
+    def search(variant: str, **options: Any) -> Side:
+        return Side(
+            "ours", "ours_translation:beam", data | {"variant": variant, "width": 5} | options
+        )
+
+    def peer(label: str, module: str, **options: Any) -> tuple[Side, ...]:
+        return (Side(label, f"peer_{module}:epoch", options),)
+
+    def joey_search(module: str, *sizes: int) -> tuple[Side, ...]:
+        return tuple(
+            Side(f"JoeyNMT, batches of {x}", f"peer_{module}:beam", {"width": 5, "batch_size": x})
+            for x in sizes
+        )
+
+    single, half = {"precision": "float32"}, {"precision": "bfloat16"}
+    lstm, transformer = epoch("text", "float32"), epoch("transformer", "bfloat16")
+    plain = peer("PyTorch", "translation", **single)
+    plain += peer("PyTorch, oneDNN products", "translation", **single, onednn=True)
+    usual = peer("JoeyNMT as it ships", "joeynmt", cheapest=False)
+    joey_half = peer("JoeyNMT in bfloat16", "joeynmt_transformer", **half)
+    joey_single = peer("JoeyNMT as it ships", "joeynmt_transformer", **single)
+    lstm_search = search("text", translator=flags.translator)
+    ctranslate2 = (Side("CTranslate2", "peer_ctranslate2:beam", {"width": 5}),)
     return [
-        Row("multi30k_joeynmt", single, joey, 2, 4, needs),
-        Row("multi30k_joeynmt_default", single, usual, None, 10, needs),
-        Row("multi30k_float32", single, plain_single, 0.9, 2, needs),
-        Row("multi30k_bfloat16", half, plain_half, None, 2, needs),
-        Row("beam_5_test2016", search, joey_search, 2, 4, needs),
+        Row(*row, needs)
+        for row in [
+            ("multi30k_joeynmt", lstm, peer("JoeyNMT", "joeynmt"), 2, 4),
+            ("multi30k_joeynmt_default", lstm, usual, None, 10),
+            ("multi30k_float32", lstm, plain, 0.9, 2),
+            (
+                "multi30k_bfloat16",
+                epoch("text", "bfloat16"),
+                peer("PyTorch", "translation", **half),
+                None,
+                2,
+            ),
+            ("beam_5_test2016", lstm_search, joey_search("joeynmt", 64, 256), 2, 4),
+            ("transformer_joeynmt", transformer, joey_half, 2, 4),
+            ("transformer_joeynmt_default", transformer, joey_single, 2, None),
+            ("transformer_pytorch", transformer, peer("PyTorch", "transformer", **half), None, 2),
+            (
+                "transformer_beam_joeynmt",
+                search("transformer"),
+                joey_search("joeynmt_transformer", 32),
+                2,
+                4,
+            ),
+            ("transformer_beam_ctranslate2", search("transformer"), ctranslate2, None, 1),
+        ]
+    ]
+
+
+def _encoder_rows(flags: argparse.Namespace) -> list[Row]:
+    data, rows = {"data": flags.data, "fraction": flags.fraction}, []
+    for medium, source in SOURCES.items():
+        for precision, must in {"float32": 2, "bfloat16": 1}.items():
+            work, name = data | {"medium": medium, "precision": precision}, f"{medium}_{precision}"
+            ours = Side("ours", "ours_encoders:encode", work)
+            peer = Side("transformers", "peer_encoders:encode", work)
+            rows.append(Row(name, ours, (peer,), must, 2, (source,)))
+            if precision == "float32":
+                onnx = Side("ONNX Runtime", "peer_encoders:encode", work | {"onnx": True})
+                rows.append(Row(f"{name}_onnx", ours, (onnx,), None, 2, (source,)))
+    ours = Side("ours", "ours_encoders:from_files", data)
+    peer = Side("transformers as it ships", "peer_encoders:from_files", {"data": flags.data})
+    return [*rows, Row("ravdess_files_to_whisper", ours, (peer,), 10, 30, (RECORDINGS,))]
+
+
+def _command_rows(flags: argparse.Namespace) -> list[Row]:
+    mosi, glove = str(flags.data / _MOSI), str(flags.data / _GLOVE)
+
+    def sides(config: str, warm: bool, least: float, script: str, *words: str) -> tuple:
+        changes = {"data.path": mosi} | ({"data.word_vectors": glove} if glove in words else {})
+        ours = {"config": config, "changes": changes, "warm": warm, "least": least}
+        theirs = {"module": script, "arguments": [mosi, *words], "least": least}
+        peer = Side("PyTorch", "whole_commands:script", theirs)
+        return Side("ours", "whole_commands:train", ours), (peer,)
+
+    tuning = "script_finetune", "sentence-transformers/all-mpnet-base-v2", "86.5"
+    return [
+        Row(
+            "lmf_command_cold",
+            *sides("mosi:lmf", False, 70, "script_lmf", glove),
+            1,
+            2,
+            (_MOSI, _GLOVE),
+        ),
+        Row(
+            "lmf_command_warm",
+            *sides("mosi:lmf", True, 70, "script_lmf", glove),
+            2,
+            4,
+            (_MOSI, _GLOVE),
+        ),
+        Row("mosi_text_to_86.5", *sides("mosi:pretrained", False, 86.5, *tuning), 1.5, 3, (_MOSI,)),
     ]

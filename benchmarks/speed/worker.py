@@ -24,7 +24,7 @@ def main(request: dict) -> None:
         # XLA does the same, and denormal numbers can slow a product many times over.
         torch.set_flush_denormal(True)
         torch.manual_seed(0)
-    job = Job(Path(request["folder"]), request["threads"], request["seconds"])
+    job = Job(Path(request["folder"]), request["threads"], request["seconds"], request["platform"])
     figures = side(job, **request["options"])
     Path(request["reply"]).write_text(json.dumps({"peak_mb": peak_megabytes()} | figures))
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from benchmarks import run
+from benchmarks import accelerator, run
 from benchmarks.speed import processes, report, rows
 from benchmarks.speed.job import BenchmarkError, Job, check_same
 
@@ -35,7 +35,8 @@ def calls(monkeypatch):
 
 def test_a_row_reports_its_fastest_peer(calls, tmp_path, capsys):
     output = tmp_path / "speed.json"
-    run.main([f"--json={output}", f"--multi30k={tmp_path}", "--fraction=.25", "--only=nmt$|32"])
+    (tmp_path / "multi30k").mkdir()
+    run.main([f"--json={output}", f"--data={tmp_path}", "--fraction=.25", "--only=30k.*(nmt|32)$"])
     joey, plain = json.loads(output.read_text())
     assert (joey["name"], joey["ours_s"], joey["peer_s"]) == ("multi30k_joeynmt", 2, 6)
     assert (plain["peer"], plain["ratio"]) == ("PyTorch, oneDNN products", 2.5)
@@ -56,11 +57,11 @@ def test_a_side_is_reported_by_its_median_round():
 
 
 def test_rows_without_data_are_skipped(calls, tmp_path, capsys):
-    run.main(["--only=mesh|mosi|multi30k|beam", f"--mosi={tmp_path}"])
+    run.main(["--only=mesh|mult|multi30k|beam", f"--data={tmp_path}"])
     assert calls == ["ours_kernels:mesh", "peer_photonics:mesh"] * 3
     messages = capsys.readouterr().err
-    assert "mosi_tfn_128 is skipped: give --word-vectors." in messages
-    assert "beam_5_test2016 is skipped: give --multi30k." in messages
+    assert f"mult_epoch is skipped: {tmp_path} lacks mosi/features.npz." in messages
+    assert f"beam_5_test2016 is skipped: {tmp_path} lacks multi30k." in messages
 
 
 def test_a_failed_row_is_left_out_and_fails_the_run(calls, tmp_path):
@@ -78,7 +79,7 @@ def test_a_failed_row_is_left_out_and_fails_the_run(calls, tmp_path):
         "--only=mosi",
         "--fraction=0",
         "--rounds=0",
-        "--mosi=absent.npz",
+        "--data=absent",
     ],
 )
 def test_bad_flags_run_nothing(calls, flag):
@@ -89,12 +90,14 @@ def test_bad_flags_run_nothing(calls, flag):
 
 
 def test_every_side_names_a_function_that_takes_its_options():
-    for row in rows.all_rows(run.parse([])):
+    assert all((accelerator.ROOT / path).exists() for path in accelerator.CORE_TESTS)
+    for row in rows.all_rows(run.parse([])) + accelerator.rows(1):
         for side in (row.ours, *row.peers):
             module, name = side.entry.split(":")
             body = ast.parse(Path(rows.__file__).with_name(f"{module}.py").read_text("utf-8")).body
             (function,) = (x for x in body if isinstance(x, ast.FunctionDef) and x.name == name)
-            assert side.options.keys() <= {argument.arg for argument in function.args.args}
+            names = {argument.arg for argument in function.args.args}
+            assert function.args.kwarg or side.options.keys() <= names
 
 
 def test_the_check_measures_against_our_largest_entry():
