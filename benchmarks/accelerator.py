@@ -17,9 +17,9 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
 from benchmarks.run import run_rows
-from benchmarks.speed import processes
 from benchmarks.speed.job import Job
 from benchmarks.speed.rows import Row, Side
+from fusion_jax.threads import cores
 
 ROOT = Path(__file__).parents[1]
 # Their results depend on the device: precision, loops, gradients, search and saved runs.
@@ -80,7 +80,7 @@ def main() -> None:
     os.environ["HF_HUB_OFFLINE"] = "1"
     failed = [] if flags.no_tests or passes_tests() else ["the tests"]
     with tempfile.TemporaryDirectory() as folder:
-        job = Job(Path(folder), processes.usable_cores(), seconds=2.0, platform=found)
+        job = Job(Path(folder), cores(), seconds=2.0, platform=found)
         chosen = rows(batch_size=4 if found == "cpu" else 128)
         failed += run_rows(chosen, job, flags.torch.absolute(), rounds=1, output=flags.json)
     print(f"The platform was {found}.")

@@ -16,9 +16,11 @@ import fusion_jax
 
 
 class Mlp(nn.Module):
+    width: int = 32
+
     @nn.compact
     def __call__(self, x):
-        return nn.Dense(10)(nn.relu(nn.Dense(32)(x.reshape(len(x), -1))))
+        return nn.Dense(10)(nn.relu(nn.Dense(self.width)(x.reshape(len(x), -1))))
 
 
 class Cnn(nn.Module):

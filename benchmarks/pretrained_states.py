@@ -23,6 +23,7 @@ from benchmarks.speed import processes
 from benchmarks.speed.job import Job
 from fusion_jax import pretrained
 from fusion_jax.files import cache_folder
+from fusion_jax.threads import cores
 
 MODELS = (
     "sentence-transformers/all-MiniLM-L6-v2",
@@ -83,7 +84,7 @@ def main() -> None:
     flags, worst = parser.parse_args(), 0.0
     peers = processes.peers_python(flags.peers)
     with tempfile.TemporaryDirectory() as folder:
-        job = Job(Path(folder), processes.usable_cores(), 0)
+        job = Job(Path(folder), cores(), 0)
         for name in filter(re.compile(flags.only).search, MODELS):
             found = difference(name, job, peers)
             print(f"{name}: {found:.1e}", flush=True)

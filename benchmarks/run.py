@@ -23,6 +23,7 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 from benchmarks.speed import processes, report, rows
 from benchmarks.speed.job import BenchmarkError, Figures, Job
 from fusion_jax.files import cache_folder, write_json
+from fusion_jax.threads import cores
 
 _MATMUL = rows.Side("float32 product", "ours_kernels:matmul_rate")
 
@@ -139,7 +140,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     try:
         chosen, python = runnable(flags), processes.peers_python(flags.peers)
         with tempfile.TemporaryDirectory() as folder:
-            job = Job(Path(folder), processes.usable_cores(), flags.seconds)
+            job = Job(Path(folder), cores(), flags.seconds)
             failed = run_rows(chosen, job, python, flags.rounds, flags.json)
     except BenchmarkError as error:
         sys.exit(str(error))

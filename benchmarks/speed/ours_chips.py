@@ -14,12 +14,12 @@ from fusion_jax.studies.chip_eval import ChipEvaluator
 from fusion_jax.studies.limits import plan_within_limits
 
 
-def scores(job: Job, chips: int, tile: int, phase_error_rad: float) -> Figures:
+def scores(job: Job, width: int, chips: int, tile: int, phase_error_rad: float) -> Figures:
     """From a trained MLP for the digits to its phases, and to its accuracy on each chip.
 
     The phases are all that errs, because TorchONN models no coupler, loss or detector.
     """
-    digits, model = load_digits(), outside_models.Mlp()
+    digits, model = load_digits(), outside_models.Mlp(width)
     x, y = (digits.data / 16).astype(np.float32), digits.target
     params = outside_models.fit(model, *jax.device_put((x[:1000], y[:1000])), seed=0)
     test, spec = (x[1350:], y[1350:]), photonics.ChipSpec(phase_error_rad=phase_error_rad)

@@ -43,13 +43,6 @@ _TORCHONN_VERSION = "0.0.8"
 _KEEP_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**33)}
 
 
-def usable_cores() -> int:
-    """JAX takes every core that the process may use, so that is each side's number of threads."""
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
-
-
 def peers_python(venv: Path) -> Path:
     """The interpreter of the peers' environment, which is made or completed if need be."""
     python, record = venv / "bin" / "python", venv / "installed.txt"

@@ -46,7 +46,11 @@ def select(rows: Sequence[Row], pattern: str) -> list[Row]:
 
 def all_rows(flags: argparse.Namespace) -> list[Row]:
     groups = _mosi_rows, _baseline_rows, _multi30k_rows, _encoder_rows, _command_rows
-    return [*_kernel_rows(), _chip_row(), *(row for group in groups for row in group(flags))]
+    return [
+        *_kernel_rows(),
+        *map(_chip_row, (32, 1024)),
+        *(row for group in groups for row in group(flags)),
+    ]
 
 
 def _kernel_rows() -> list[Row]:
@@ -77,13 +81,13 @@ def _kernel_rows() -> list[Row]:
     ]
 
 
-def _chip_row() -> Row:
+def _chip_row(width: int) -> Row:
     work = {"chips": 100, "tile": 8, "phase_error_rad": 0.02}
     ours, peer = (
-        Side("ours", "ours_chips:scores", work),
+        Side("ours", "ours_chips:scores", work | {"width": width}),
         Side("TorchONN", "peer_torchonn:scores", work),
     )
-    return Row("mlp_on_100_chips", ours, (peer,), 10, 50)
+    return Row(f"mlp_{width}_on_100_chips", ours, (peer,), 10, 50)
 
 
 def _mosi_rows(flags: argparse.Namespace) -> list[Row]:

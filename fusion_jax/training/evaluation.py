@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
@@ -13,11 +13,13 @@ from fusion_jax import photonics
 from fusion_jax.data.batching import NO_ROW, Batch, Examples
 from fusion_jax.data.sampler import ordered_batches
 from fusion_jax.fusion.late import late_fusion
+from fusion_jax.machine import is_one_cpu
 from fusion_jax.models.batch_limits import batch_limit
 from fusion_jax.models.model import Model, Variables
 from fusion_jax.models.network import FUSED_HEAD, HEAD_WEIGHTS, Heads, Representation
 from fusion_jax.models.training_chip import draw_training_chip, training_chip
 from fusion_jax.tasks.base import Metrics
+from fusion_jax.threads import cores, map_ahead
 from fusion_jax.training import distributed
 from fusion_jax.training.head_weights import fit_head_weights
 from fusion_jax.training.prepared import PreparedData
@@ -26,7 +28,7 @@ from fusion_jax.training.prepared import PreparedData
 _SHORT_STEPS, _LARGER_BATCH = 128, 8
 # Batches up to this size in all stay on the devices between passes.
 _KEPT_BYTES = 256 * 2**20
-_VALIDATION_CHIPS = 8
+_VALIDATION_CHIPS, _MOST_SEARCHES = 8, 8
 # A few head weights need no more of a large validation split than this many outputs, or rows.
 _FITTED_OUTPUTS, _LEAST_FITTED_ROWS = 2**15, 256
 
@@ -48,32 +50,33 @@ class Scorer:
         size = min(
             train.batch_size * (_LARGER_BATCH if is_light else 1), most_rows or 8 * len(rows)
         )
+        # A search's steps are too small to share among a CPU's cores, so its batches are shared.
+        threads = min(cores(), _MOST_SEARCHES) if model.task.is_generative and is_one_cpu() else 1
         # Padding can double a row's attention logits.
-        size = max(1, min(size, batch_limit(model, examples, rows, 2 * size).rows // 2))
-        self._rows = rows
+        fitting = max(1, batch_limit(model, examples, rows, 2 * size * threads).rows // 2)
+        size = min(size, fitting)
+        self._rows, self._threads = rows, min(threads, fitting // size)
         self._kept: list[tuple[np.ndarray, Batch]] | None = None
         spread = distributed.device_count(), distributed.process()
         self._make_batches = functools.partial(
             ordered_batches, inputs, rows, size, train.length_buckets, *spread
         )
 
-    def map(self, function: Callable[[Batch], Any]) -> list[tuple[np.ndarray, Any]]:
+    def map(
+        self, function: Callable[[Batch], Any], in_any_order: bool = False
+    ) -> list[tuple[np.ndarray, Any]]:
         """The function's result for each batch, beside the batch's row numbers."""
-        if self._kept is not None:
-            return [(numbers, function(batch)) for numbers, batch in self._kept]
-        results, size = [], 0
-        kept: list[tuple[np.ndarray, Batch]] = []
-        for numbers, batch in self._make_batches():
-            size += sum(np.asarray(leaf).nbytes for leaf in jax.tree.leaves(batch))
-            batch = distributed.shard_rows(batch)
-            results.append((numbers, jax.block_until_ready(function(batch))))
-            kept = [*kept, (numbers, batch)] if size <= _KEPT_BYTES else []
-        self._kept = kept or None
-        return results
 
-    def outputs(self, forward: Callable[[Batch], Any]) -> Any:
+        def run(item: tuple[np.ndarray, Batch]) -> tuple[np.ndarray, Any]:
+            return item[0], jax.block_until_ready(function(item[1]))
+
+        if in_any_order and self._threads > 1:
+            return [*map_ahead(run, self._batches(), self._threads, 2 * self._threads)]
+        return [*map(run, self._batches())]
+
+    def outputs(self, forward: Callable[[Batch], Any], in_any_order: bool = False) -> Any:
         """A function's [..., B, width] arrays for each batch, joined in the order of the rows."""
-        numbers, parts = zip(*self.map(forward), strict=True)
+        numbers, parts = zip(*self.map(forward, in_any_order), strict=True)
         joined = np.concatenate(numbers)
         real = np.flatnonzero(joined != NO_ROW)
         by_number = real[np.argsort(joined[real])]
@@ -93,7 +96,20 @@ class Scorer:
     def ideal_outputs(self, model: Model, variables: Variables) -> np.ndarray:
         """The model's [rows, outputs] results, with ideal devices."""
         variables = distributed.replicate(variables)
-        return self.outputs(lambda batch: _forward(model, variables, batch)[0])
+        return self.outputs(lambda batch: _forward(model, variables, batch)[0], in_any_order=True)
+
+    def _batches(self) -> Iterator[tuple[np.ndarray, Batch]]:
+        """The batches on the devices, where they stay if they are small."""
+        if self._kept is not None:
+            yield from self._kept
+            return
+        size, kept = 0, list[tuple[np.ndarray, Batch]]()
+        for numbers, batch in self._make_batches():
+            size += sum(np.asarray(leaf).nbytes for leaf in jax.tree.leaves(batch))
+            item = numbers, distributed.shard_rows(batch)
+            kept = [*kept, item] if size <= _KEPT_BYTES else []
+            yield item
+        self._kept = kept or None
 
 
 def _widen(outputs: np.ndarray, width: int) -> np.ndarray:
@@ -142,7 +158,9 @@ class Validator:
             keys = jax.random.split(jax.random.key(model.config.seed), _VALIDATION_CHIPS)
             heads = self._scorer.outputs(functools.partial(_on_chips, model, variables, spec, keys))
         else:
-            heads = self._scorer.outputs(lambda batch: _forward(model, variables, batch)[1])
+            heads = self._scorer.outputs(
+                lambda batch: _forward(model, variables, batch)[1], in_any_order=True
+            )
             heads = jax.tree.map(lambda x: x[None], heads)
         return Heads(heads.outputs, {name: x[..., 0] for name, x in heads.present.items()})
 

@@ -38,7 +38,9 @@ def translate(members: Sequence[Trained], inputs: Sequence[Inputs], rows: np.nda
     models, variables = zip(*members, strict=True)
     columns = {_key(k, name): x for k, own in enumerate(inputs) for name, x in own.items()}
     scorer = Scorer(models[0], Examples(columns), rows)
-    found = scorer.outputs(functools.partial(_search, models, distributed.replicate(variables)))
+    found = scorer.outputs(
+        functools.partial(_search, models, distributed.replicate(variables)), in_any_order=True
+    )
     return Hypotheses(found[0].swapaxes(0, 1), found[1])
 
 

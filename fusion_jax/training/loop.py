@@ -1,13 +1,11 @@
 """The epoch loop: prefetched batches go in, and checkpoints are written when they are due."""
 
-import collections
 import contextlib
 import logging
 import signal
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 
 import jax
 import tqdm
@@ -15,6 +13,7 @@ import tqdm
 from fusion_jax.data.batching import Batch, Examples
 from fusion_jax.data.sampler import BatchGroup
 from fusion_jax.machine import is_one_cpu
+from fusion_jax.threads import map_ahead
 from fusion_jax.training import distributed
 from fusion_jax.training.stage import Stage
 from fusion_jax.training.step import train_steps
@@ -97,13 +96,7 @@ def _prefetched(examples: Examples, groups: Sequence[BatchGroup]) -> Iterator[Ba
         # A compiled function takes a host's arrays quicker than they can be placed.
         return batches if is_one_cpu() else distributed.shard_rows(batches, axis=1)
 
-    with ThreadPoolExecutor(1) as pool:
-        ahead: collections.deque = collections.deque()
-        for group in groups:
-            ahead.append(pool.submit(gather, group))
-            if len(ahead) > _PREFETCHED_GROUPS:
-                yield ahead.popleft().result()
-        yield from (future.result() for future in ahead)
+    return map_ahead(gather, groups, 1, _PREFETCHED_GROUPS)
 
 
 @contextlib.contextmanager

@@ -9,7 +9,7 @@ PACKAGE = tiny.ROOT / "fusion_jax"
 # From the top to the bottom. A package imports only from those that come after it.
 ORDER = """__main__ cli studies reports launching ensembles runs training hardware models tasks
 encoders decoders fusion data pretrained layers cpu substrates photonics tensor_train
-objectives noise machine config files errors"""
+objectives noise machine threads config files errors"""
 MODULES = {
     ".".join(path.relative_to(tiny.ROOT).with_suffix("").parts).removesuffix(".__init__"): path
     for path in PACKAGE.rglob("*.py")
@@ -48,9 +48,8 @@ def test_the_stand_alone_libraries_and_the_cpu_code_keep_to_themselves():
     assert packages("photonics") <= {"photonics", "tensor_train", "errors", "files"}
     assert packages("tensor_train") <= {"tensor_train", "errors"}
     users = {a for a in GRAPH if "fusion_jax.cpu" in GRAPH[a]}
-    assert users == {
-        f"fusion_jax.{x}" for x in ("encoders.recurrent", "decoders.lstm", "models.training_chip")
-    }
+    allowed = "encoders.recurrent", "decoders.lstm", "models.training_chip", "pretrained.packing"
+    assert users == {f"fusion_jax.{x}" for x in allowed}
 
 
 def test_the_wheel_holds_every_package():

@@ -3,9 +3,7 @@
 import collections
 import functools
 import logging
-import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TypeVar
 
@@ -16,6 +14,7 @@ from fusion_jax.data.media.cache import FeatureCache, clip_digest
 from fusion_jax.data.media.formats import BadFile, Features
 from fusion_jax.errors import UserError, listing
 from fusion_jax.files import file_digest
+from fusion_jax.threads import cores, map_ahead
 
 logger = logging.getLogger(__name__)
 
@@ -150,23 +149,7 @@ class Files:
 
 
 def _in_parallel(work: Callable[[Clip], _Result], clips: Sequence[Clip]) -> Iterator[_Result]:
-    """Results in order, with only a few computed ahead of the one that is asked for.
-
-    Decoders and NumPy release the interpreter's lock, so threads use the cores. Processes would
-    be unsafe to fork once JAX runs, and to spawn from a script with no `__main__` guard.
-    """
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    workers = cores or 1
-    pool = ThreadPoolExecutor(workers)
-    try:
-        ahead = collections.deque(pool.submit(work, clip) for clip in clips[: 4 * workers])
-        for clip in clips[len(ahead) :]:
-            ahead.append(pool.submit(work, clip))
-            yield ahead.popleft().result()
-        while ahead:
-            yield ahead.popleft().result()
-    finally:
-        pool.shutdown(cancel_futures=True)
+    return map_ahead(work, clips, cores(), ahead=4 * cores())
 
 
 def _attempt(work: Callable[[Clip], _Result], clip: Clip) -> _Result | BadFile:
