@@ -1,4 +1,4 @@
-"""Faster forms of two plain operations, for training on one CPU. Tests hold them equal to those.
+"""Faster forms of two plain operations, for one CPU. Tests hold them equal to those.
 
 Plain arrays go in and come out. Both have gradients of their own, so forward mode does not pass.
 """

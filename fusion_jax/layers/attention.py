@@ -38,9 +38,9 @@ def attend(
         seen = seen & jnp.tri(query.shape[1], key.shape[1], dtype=bool)[None]
     # With the heads ahead of the steps, a CPU takes half the time of jax.nn.dot_product_attention.
     q, k, v = (x.reshape(*x.shape[:2], heads, -1).swapaxes(1, 2) for x in (query, key, value))
-    logits = q @ k.mT * (scale / q.shape[-1] ** 0.5) + (0 if bias is None else bias)
     # Finite, so that a query with no key to see gives no NaN.
-    weights = jnp.exp(jax.nn.log_softmax(logits + jnp.where(seen[:, None], 0, -1e30)))
+    offsets = jnp.where(seen[:, None], 0.0 if bias is None else bias, -1e30)
+    weights = jax.nn.softmax((q * (scale / q.shape[-1] ** 0.5)) @ k.mT + offsets)
     attended = (weights @ v).swapaxes(1, 2).reshape(query.shape)
     return jnp.where(seen.any(axis=-1, keepdims=True), attended, 0)
 

@@ -15,9 +15,15 @@ from fusion_jax.layers.types import Encoded
 from fusion_jax.noise import Noise
 from fusion_jax.substrates import Substrate
 
+
+def gelu(x: jax.Array) -> jax.Array:
+    """The exact GELU. That of `jax.nn` goes through erfc, which is far slower on a CPU."""
+    return 0.5 * x * (1 + jax.lax.erf(x * 0.5**0.5))
+
+
 ACTIVATIONS: dict[str, Callable[[jax.Array], jax.Array]] = {
     "relu": jax.nn.relu,
-    "gelu": functools.partial(jax.nn.gelu, approximate=False),
+    "gelu": gelu,
     "gelu_tanh": jax.nn.gelu,
 }
 

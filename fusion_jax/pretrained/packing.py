@@ -13,12 +13,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from fusion_jax import cpu
 from fusion_jax.config.types import Precision
 from fusion_jax.layers import Encoded
+from fusion_jax.machine import is_one_cpu
 from fusion_jax.noise import Noise
 from fusion_jax.pretrained.architecture import Architecture, Weights
 from fusion_jax.pretrained.convolution import padded_length
 from fusion_jax.substrates.bound import BoundSubstrate
+from fusion_jax.substrates.interface import matmul
 
 # The steps in a batch on a CPU, whose caches they should fit, and on an accelerator.
 _CPU_STEPS, _ACCELERATOR_STEPS = 2048, 8192
@@ -82,7 +85,8 @@ def _layer(
 ) -> Encoded:
     apart = jnp.where(segments[:, None, :, None] == segments[:, None, None, :], 0.0, -1e30)
     with jax.default_matmul_precision("highest" if precision == "float32" else "default"):
-        substrate = BoundSubstrate({}, {}, precision=precision)
+        multiply = cpu.matmul if is_one_cpu() else matmul
+        substrate = BoundSubstrate({}, {}, precision=precision, multiply=multiply)
         return architecture.layer(weights, x, substrate, Noise(), apart)
 
 

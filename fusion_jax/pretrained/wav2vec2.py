@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from fusion_jax.layers.transformer import gelu
 from fusion_jax.pretrained.architecture import (
     Medium,
     Stem,
@@ -26,7 +27,6 @@ from fusion_jax.pretrained.convolution import convolve, pad_to, padded_length
 # 20 s, which is about the longest that these models were trained on.
 _WINDOW = 1000
 _POSITIONS = "encoder.pos_conv_embed.conv"
-_gelu = functools.partial(jax.nn.gelu, approximate=False)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -145,11 +145,11 @@ def _embed(model: Wav2vec2, weights: Weights, sound: jax.Array, length: int) -> 
             x -= x.mean(axis=0, keepdims=True, where=is_real)
             x *= jax.lax.rsqrt((x**2).mean(axis=0, keepdims=True, where=is_real) + 1e-5)
             x = x * norms[k]["scale"][None] + norms[k]["bias"][None]
-        x = _gelu(x)
+        x = gelu(x)
     if (last := len(model.convolutions)) in norms:
         x = layer_norm(x, norms[last], epsilon)
     projection = weights["projection"]
     x = jnp.dot(x, projection["matrix"].T, precision="highest") + projection["bias"][None]
     x, taps = jnp.where(is_real, x, 0), weights["positions"]["matrix"].shape[-1]
-    x += _gelu(convolve(x, weights["positions"], padding=(taps // 2, (taps - 1) // 2)))
+    x += gelu(convolve(x, weights["positions"], padding=(taps // 2, (taps - 1) // 2)))
     return layer_norm(x, weights["last_norm"], epsilon) if weights["last_norm"] else x

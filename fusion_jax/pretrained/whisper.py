@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from fusion_jax.layers.transformer import gelu
 from fusion_jax.pretrained.architecture import (
     Medium,
     Stem,
@@ -110,6 +111,6 @@ def _mel_filters(bands: int) -> np.ndarray:
 
 @jax.jit
 def _embed(weights: Weights, frames: jax.Array, length: int) -> jax.Array:
-    x = jax.nn.gelu(convolve(frames, weights["conv1"], padding=(1, 1)), approximate=False)
+    x = gelu(convolve(frames, weights["conv1"], padding=(1, 1)))
     x = jnp.where(jnp.arange(len(x))[:, None] < length, x, 0)
-    return jax.nn.gelu(convolve(x, weights["conv2"], 2, (1, 1)), approximate=False)
+    return gelu(convolve(x, weights["conv2"], 2, (1, 1)))
