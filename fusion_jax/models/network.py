@@ -150,7 +150,10 @@ class Network(nn.Module):
         latents = latents or {name: mean_pool(x.steps, x.mask) for name, x in sequences.items()}
         representation, heads = Representation(latents, fused.vector), Heads({}, {})
         vector = noise.dropout("fused", fused.vector, config.fusion.dropout)
-        kinds = {x.name: x.kind for x in self.inputs}
+        # A pretrained network's states of a text are still the text to translate.
+        kinds = {
+            x.name: "text" if x.is_text and x.kind != "vector" else x.kind for x in self.inputs
+        }
         source = Source.of(vector, sequences, embedded, fused.sequence, kinds, tables)
         if not with_head:
             return ModelOutput(fused.vector, *_losses(parts), representation, heads, source)

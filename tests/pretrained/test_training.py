@@ -19,12 +19,14 @@ from fusion_jax.encoders import base
 from fusion_jax.encoders.pretrained import DEFAULT_MODELS, _default_model
 from fusion_jax.files import CACHE_VARIABLE
 from fusion_jax.hardware.off_chip import electronic_parts
+from fusion_jax.launching import settle
 from fusion_jax.layers import Encoded
 from fusion_jax.noise import Noise
 from fusion_jax.pretrained import network as networks
 from fusion_jax.pretrained.backbone import Backbone
 from fusion_jax.substrates.bound import BoundSubstrate
 from fusion_jax.training.prepared import DataCache
+from fusion_jax.training.stages import plan_stage
 
 
 @pytest.fixture(autouse=True)
@@ -238,3 +240,16 @@ def test_recordings_are_translated_into_single_words_through_a_frozen_encoder(tm
     task, answers = run.preprocessing.task, np.array(["grave", "aigu", "aigu", "aigu"])
     score = task.scorer(answers, np.array(words[:4]), task.main_metrics[0])
     assert score(np.array([True, True, False, False])) == pytest.approx(50)
+
+
+def test_the_decoder_attends_to_pretrained_text_even_after_another_sequence(tmp_path):
+    sentences = [f"so {'very ' * k}!" for k in range(20)]
+    frames = np.random.default_rng(0).normal(size=(20, 3, 2))
+    data = {"frames": frames, "text": sentences, "label": [x.upper() for x in sentences]}
+    changes = {
+        "encoders.text.pretrained": checkpoints.write(tmp_path / "bert", "bert"),
+        "data.modalities": ["frames", "text"],
+    }
+    config, data_cache = settle("own_data:translation", data, changes)
+    layers = plan_stage(config, data_cache.prepared(config), None).layers
+    assert [name for name in layers if name.endswith("/memory")] == ["text/memory"]
