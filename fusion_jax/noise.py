@@ -6,6 +6,7 @@ however the batch is spread over devices.
 """
 
 import dataclasses
+import functools
 import math
 import zlib
 
@@ -53,15 +54,20 @@ class Noise:
     def _uniform(self, name: str, shape: tuple[int, ...]) -> jax.Array:
         """Uniform numbers that lie strictly between 0 and 1."""
         assert self.key is not None
-        words = jax.random.key_data(self.key)
-        position = jax.lax.iota(jnp.uint32, math.prod(shape)).reshape(shape)
-        bits = _mix(_mix(position + words[0]) ^ _mix(words[-1] ^ name_number(name)))
-        return ((bits >> 9).astype(jnp.float32) + 0.5) / 2**23
+        return _hashed(jax.random.key_data(self.key), name_number(name), shape)
 
 
 def name_number(name: str) -> np.uint32:
     """A number for a name that is the same in every process."""
     return np.uint32(zlib.crc32(name.encode()))
+
+
+@functools.partial(jax.jit, static_argnums=2)
+def _hashed(words: jax.Array, name: np.uint32, shape: tuple[int, ...]) -> jax.Array:
+    """Under `jit`, a model's many uses of one shape are traced once."""
+    position = jax.lax.iota(jnp.uint32, math.prod(shape)).reshape(shape)
+    bits = _mix(_mix(position + words[0]) ^ _mix(words[-1] ^ name))
+    return ((bits >> 9).astype(jnp.float32) + 0.5) / 2**23
 
 
 def _mix(bits: jax.Array) -> jax.Array:
