@@ -1,6 +1,6 @@
 """Time every command and its Python call, cold and warm, on generated data of two sizes.
 
-    python benchmarks/commands.py [commands] [models] [plumbing]
+    python benchmarks/commands.py [commands] [models] [plumbing] [--only PATTERN]
 
 A cold command has an empty cache of compiled code. A first Python call compiles, a second does not.
 """
@@ -8,7 +8,7 @@ A cold command has an empty cache of compiled code. A first Python call compiles
 import argparse
 import itertools
 import os
-import pickle
+import re
 import subprocess
 import sys
 import tempfile
@@ -19,21 +19,24 @@ from typing import Any
 
 import jax
 import numpy as np
-import pandas as pd
 import soundfile
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
 import fusion_jax
 from fusion_jax.config import DataConfig
-from fusion_jax.data import readers
+from fusion_jax.data import media, readers
+from fusion_jax.data.checks import check_and_split
 from fusion_jax.files import CACHE_VARIABLE
 from fusion_jax.fusion import METHODS
 from fusion_jax.reports.tables import Table
 from fusion_jax.training import checkpoints
+from tests.data import formats
+from tests.data.media import films
 
 SIZES = (1_000, 10_000)
 EPOCHS = 10
+FORMATS = ("npz", "pkl", "csv", "csv.gz", "jsonl", "parquet", "feather", "xlsx", "h5", "mat")
 SUBSTRATES = ("dense", "tensor_train", "photonic")
 
 
@@ -58,12 +61,18 @@ def command(folder: Path, cache: Path, *words: str) -> float:
     return seconds(lambda: subprocess.run(line, **options))
 
 
-def commands(folder: Path) -> Table:
+def commands(folder: Path, only: str) -> Table:
     rows = [["--help", "", f"{command(folder, folder, '--help'):.2f}", "", "", ""]]
     for size in SIZES:
         np.savez(data := folder / f"{size}.npz", **arrays(size))
         np.savez(row := folder / "row.npz", **{k: x[:1] for k, x in arrays(size).items()})
-        for name, (words, call) in _jobs(data, row, folder / f"{size}_train_0").items():
+        run, comparison = folder / f"{size}_run", folder / f"{size}_comparison"
+        jobs = _jobs(data, row, run, comparison)
+        chosen = [name for name in jobs if re.search(only, name)]
+        jobs["train"][1](run)
+        if "predict with a comparison" in chosen:
+            jobs["compare"][1](comparison)
+        for name, (words, call) in ((name, jobs[name]) for name in chosen):
             places = [folder / f"{size}_{name}_{at}" for at in range(4)]
             cache = folder / f"cache_{size}_{name}"
             times = [command(folder, cache, name.split()[0], *words(place)) for place in places[:2]]
@@ -73,7 +82,9 @@ def commands(folder: Path) -> Table:
     return Table(["Command", "Rows", "Cold", "Warm", "Python, first", "Again"], rows)
 
 
-def _jobs(data: Path, row: Path, run: Path) -> dict[str, tuple[Callable, Callable]]:
+def _jobs(
+    data: Path, row: Path, run: Path, comparison: Path
+) -> dict[str, tuple[Callable, Callable]]:
     """For each command, its flags and its Python call, given a new place for what it writes."""
     changes = {"data.path": data, "train.epochs": EPOCHS}
     config = ["--config=own_data", *(f"--config.{name}={x}" for name, x in changes.items())]
@@ -92,6 +103,20 @@ def _jobs(data: Path, row: Path, run: Path) -> dict[str, tuple[Callable, Callabl
             lambda place: [trained, f"--input={row}", f"--output={place}.csv"],
             lambda place: fusion_jax.predict(run, row, f"{place}.csv"),
         ),
+        "predict with a comparison": (
+            lambda place: [f"--workdir={comparison}", f"--input={data}", f"--output={place}.csv"],
+            lambda place: fusion_jax.predict(comparison, data, f"{place}.csv"),
+        ),
+        "embed": (
+            lambda place: [trained, f"--input={data}", f"--output={place}.npz"],
+            lambda place: fusion_jax.embed(run, data, f"{place}.npz"),
+        ),
+        "design": (
+            lambda place: [trained, "--ranks=2", "--meshes=16", "--tiles=8", f"--output={place}"],
+            lambda place: fusion_jax.search_designs(
+                run, ranks=[2], meshes=[16], tiles=[8], output=place
+            ),
+        ),
         "robustness": (lambda _: [trained], lambda _: fusion_jax.study_robustness(run)),
         "report": (lambda _: [trained], lambda _: fusion_jax.write_report(run)),
         "chip": (
@@ -107,10 +132,10 @@ def _jobs(data: Path, row: Path, run: Path) -> dict[str, tuple[Callable, Callabl
     }
 
 
-def models(folder: Path) -> Table:
+def models(folder: Path, only: str) -> Table:
     """A whole `train` call: the first, which compiles, and then one at each size."""
     places, rows = (folder / str(at) for at in itertools.count()), []
-    for method in METHODS:
+    for method in filter(re.compile(only).search, METHODS):
         rows.append([method])
         for kind in SUBSTRATES:
             changes = {"fusion.method": method, "substrate.kind": kind, "train.epochs": EPOCHS}
@@ -127,40 +152,47 @@ def models(folder: Path) -> Table:
     return Table(["Fusion", *SUBSTRATES], rows)
 
 
-def plumbing(folder: Path) -> Table:
+def plumbing(folder: Path, only: str) -> Table:
     os.environ[CACHE_VARIABLE] = str(folder / "cache")
-    by_size = [dict(_plumbing(folder, size)) for size in (10, *SIZES)][1:]
+    by_size = [
+        {name: seconds(work) for name, work in _plumbing(folder, size) if re.search(only, name)}
+        for size in (50, *SIZES)
+    ][1:]
     rows = [[name, *(f"{x[name]:.3f}" for x in by_size)] for name in by_size[0]]
     return Table(["Work", *(f"{size:,} rows" for size in SIZES)], rows)
 
 
-def _plumbing(folder: Path, size: int) -> Iterator[tuple[str, float]]:
-    data, stem = arrays(size), folder / str(size)
-    columns = {f"{x}.{at}": y for x in ("voice", "face") for at, y in enumerate(data[x].T)}
-    table = pd.DataFrame(columns | {"label": data["label"]})
-    table.to_csv(f"{stem}.csv", index=False)
-    pd.DataFrame({name: x.tolist() for name, x in data.items()}).to_json(
-        f"{stem}.jsonl", orient="records", lines=True
+def _plumbing(folder: Path, size: int) -> Iterator[tuple[str, Callable[[], Any]]]:
+    data, stem, config = arrays(size), folder / str(size), DataConfig()
+    for suffix in FORMATS:
+        path = formats.save(folder, str(size), suffix, data)
+        yield f"Read .{suffix}", lambda path=path: readers.read(path, config)
+    table = formats.wide_frame(data)
+    yield "Read a data frame", lambda: readers.read(table, config)
+    dataset, labels = readers.read(data, config), data["label"]
+    yield (
+        "Check for leaks, and split",
+        lambda: check_and_split(dataset, config, labels[:, None], labels),
     )
-    np.savez(f"{stem}.npz", **data)
-    parts = zip(("train", "valid", "test"), np.array_split(np.arange(size), 3), strict=True)
-    by_split = {split: {name: x[at] for name, x in data.items()} for split, at in parts}
-    Path(f"{stem}.pkl").write_bytes(pickle.dumps(by_split))
-    for suffix in ("npz", "pkl", "csv", "jsonl"):
-        yield f"Read .{suffix}", seconds(lambda x=suffix: readers.read(f"{stem}.{x}", DataConfig()))
-    yield "Read a data frame", seconds(lambda: readers.read(table, DataConfig()))
+    videos = [Path(f"{stem}_{at}.mp4") for at in range(max(size // 100, 1))]
+    for video in videos:
+        films.film(video, 3, picture=lambda k: films.numbered(k).repeat(10, 0).repeat(4, 1))
+    yield (
+        "Take 6 frames from a hundredth as many 3-second videos",
+        lambda: [media.read_pictures(media.Clip(video), 6) for video in videos],
+    )
     clips = [f"{stem}_{at}.wav" for at in range(max(size // 10, 2))]
     for at, clip in enumerate(clips):
         soundfile.write(clip, np.random.default_rng([size, at]).normal(0, 0.1, 48_000), 16_000)
     audio = {"voice": clips, "label": np.arange(len(clips)) % 2}
     for name in ("Extract a tenth as many 3-second clips", "The same, from the cache"):
-        yield name, seconds(lambda: readers.read(audio, DataConfig()))
+        yield name, lambda: readers.read(audio, config)
     tree = {
         str(at): np.random.default_rng(at).normal(size=(size, 25)).astype("f") for at in range(40)
     }
     yield (
         "Save 1,000 parameters a row",
-        seconds(lambda: checkpoints.save(stem, "best", 0, tree, {})),
+        lambda: checkpoints.save(stem, "best", 0, tree, {}),
     )
 
 
@@ -170,9 +202,11 @@ def main() -> None:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("tables", nargs="*", default=list(tables), help="default: all")
-    for name in parser.parse_args().tables:
+    parser.add_argument("--only", default="", help="a regular expression for the rows' names")
+    flags = parser.parse_args()
+    for name in flags.tables:
         with tempfile.TemporaryDirectory() as folder:
-            print(tables[name](Path(folder)).markdown(), flush=True)
+            print(tables[name](Path(folder), flags.only).markdown(), flush=True)
 
 
 if __name__ == "__main__":

@@ -147,6 +147,7 @@ def multi30k(lab: Lab) -> Iterator[Row]:
         return found
 
     yield "text", lab.runs("multi30k:text", seeds=1), measure
+    yield "transformer", lab.runs("multi30k:transformer", seeds=2), measure
 
 
 def photos(lab: Lab) -> Iterator[Row]:
