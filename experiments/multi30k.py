@@ -53,7 +53,47 @@ _MODELS: dict[str, dict[str, Any]] = {
     },
 }
 
-VARIANTS = _MODELS | {
-    f"masked_{name}": fields | _MASKED | ({"encoders.image": _IMAGE} if fields else {})
-    for name, fields in _MODELS.items()
+_TRANSFORMER = {
+    "data.corpus.joint_subwords": True,
+    "encoder": {
+        "kind": "transformer",
+        "width": 128,
+        "embedding": 128,
+        "depth": 4,
+        "heads": 4,
+        "pooling": "mean",
+        "latent": None,
+        "dropout": 0.15,
+        "input_dropout": 0.15,
+    },
+    "decoder": {
+        "kind": "transformer",
+        "width": 128,
+        "inner_width": 256,
+        "tie_embeddings": True,
+        "dropout": 0.15,
+        "settings": {"transformer": {"depth": 3}},
+    },
+    "train": {
+        "epochs": 36,
+        "batch_size": 96,
+        "learning_rate": 0.008,
+        "muon_learning_rate": 0.006,
+        "consistency": 1.5,
+        "weight_decay": 0.1,
+        "clip_norm": 1.0,
+        "schedule": "linear",
+        "average": 0.998,
+        "precision": "bfloat16",
+        "length_buckets": 7,
+    },
 }
+
+VARIANTS = (
+    _MODELS
+    | {"transformer": _TRANSFORMER}
+    | {
+        f"masked_{name}": fields | _MASKED | ({"encoders.image": _IMAGE} if fields else {})
+        for name, fields in _MODELS.items()
+    }
+)
