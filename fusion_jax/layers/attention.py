@@ -70,4 +70,4 @@ def distance_bias(steps: int, heads: int, *, causal: bool = False) -> jax.Array:
     slopes = np.minimum(2 ** (4 - 8 * head / heads), 1)
     centres = np.where(slopes < 1, 0, -head if causal else (-1) ** head * ((head + 1) // 2))
     distances = jnp.arange(steps)[None, None] - jnp.arange(steps)[None, :, None]
-    return -(slopes[:, None, None] * jnp.abs(distances - centres[:, None, None]))[None]
+    return -(jnp.abs(distances - centres[:, None, None]) * slopes[:, None, None])[None]
