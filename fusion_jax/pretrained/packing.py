@@ -22,11 +22,14 @@ from fusion_jax.pretrained.architecture import Architecture, Weights
 from fusion_jax.pretrained.convolution import padded_length
 from fusion_jax.substrates.bound import BoundSubstrate
 from fusion_jax.substrates.interface import matmul
+from fusion_jax.threads import map_ahead
 
 # The steps in a batch on a CPU, whose caches they should fit, and on an accelerator.
 _CPU_STEPS, _ACCELERATOR_STEPS = 2048, 8192
 # Windows are sorted within pools of this many batches, which bounds the memory.
 _POOL = 16
+# With two batches under way, the device does not wait while the next is decoded and packed.
+_AT_ONCE = 2
 
 
 class _Placed(NamedTuple):
@@ -60,7 +63,9 @@ def run_layers(
     if not weights:
         yield from windows
         return
-    for placed, length in _batches(windows, architecture.window):
+
+    def run(batch: tuple[list[_Placed], int]) -> list[tuple[Any, np.ndarray]]:
+        placed, length = batch
         steps, segments = _filled(placed, length)
         x = Encoded(jnp.asarray(steps), jnp.asarray(segments > 0))
         states = {0: x.steps}
@@ -68,11 +73,15 @@ def run_layers(
             x = _layer(architecture, precision, layer, x, segments)
             if number in layers:
                 states[number] = x.steps
-        read = [np.asarray(states[number]) for number in layers]
+        read, results = [np.asarray(states[number]) for number in layers], []
         for key, window, row, start in placed:
             # A convolutional layer changes the number of steps.
             span = slice(None) if len(window) == length else slice(start, start + len(window))
-            yield key, np.concatenate([state[row, span] for state in read], axis=-1)
+            results.append((key, np.concatenate([state[row, span] for state in read], axis=-1)))
+        return results
+
+    for results in map_ahead(run, _batches(windows, architecture.window), _AT_ONCE, _AT_ONCE):
+        yield from results
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1))
