@@ -1,10 +1,11 @@
 """English to French captions on Multi30K, with or without the photo.
 
-    fusion-jax train --config=multi30k:text
+    fusion-jax train --config=multi30k:transformer
     fusion-jax train --config=multi30k:masked_transfusion --config.data.path=multi30k
 
 With no `data.path` the text is downloaded; docs/datasets.md says where images and masked text go.
-`text` takes about 11 minutes on 2 cores, and docs/results.md has the scores.
+`transformer` takes an hour on one core, and the LSTM `text` a quarter of that.
+docs/results.md has the scores.
 """
 
 from typing import Any
