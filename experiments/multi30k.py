@@ -4,7 +4,7 @@
     fusion-jax train --config=multi30k:masked_transfusion --config.data.path=multi30k
 
 With no `data.path` the text is downloaded; docs/datasets.md says where images and masked text go.
-`transformer` takes an hour on one core, and the LSTM `text` a quarter of that.
+`transformer` takes about 40 minutes on 2 cores, and the LSTM `text` about 11.
 docs/results.md has the scores.
 """
 
