@@ -64,7 +64,7 @@ def name_number(name: str) -> np.uint32:
 
 @functools.partial(jax.jit, static_argnums=2)
 def _hashed(words: jax.Array, name: np.uint32, shape: tuple[int, ...]) -> jax.Array:
-    """Under `jit`, a model's many uses of one shape are traced once."""
+    """Hash a key and a name into uniform numbers. It is jitted so that a shape is traced once."""
     position = jax.lax.iota(jnp.uint32, math.prod(shape)).reshape(shape)
     bits = _mix(_mix(position + words[0]) ^ _mix(words[-1] ^ name))
     return ((bits >> 9).astype(jnp.float32) + 0.5) / 2**23

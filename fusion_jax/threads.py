@@ -22,7 +22,7 @@ def cores() -> int:
 def map_ahead(
     function: Callable[[_Item], _Result], items: Iterable[_Item], threads: int, ahead: int
 ) -> Iterator[_Result]:
-    """The function's results in order. At most `ahead` are begun before they are asked for."""
+    """Map a function over items in threads, in order, working at most `ahead` items ahead."""
     pool, begun = ThreadPoolExecutor(threads), collections.deque[Future[_Result]]()
     try:
         for item in items:

@@ -22,7 +22,7 @@ def inputs(data: Path, medium: str, fraction: float) -> list[Any]:
 
 
 def recordings(data: Path, fraction: float) -> list[Path]:
-    """That fraction of RAVDESS's clips, drawn at random."""
+    """Draw a fraction of RAVDESS's clips at random, the same ones in every process."""
     clips = sorted((data / RECORDINGS).glob("Actor_*/*"))
     order = np.random.default_rng(0).permutation(len(clips))
     return [clips[at] for at in order[: max(round(fraction * len(clips)), 1)]]

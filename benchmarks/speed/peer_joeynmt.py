@@ -140,7 +140,7 @@ def _build(
 
 
 def vocabulary(size: int) -> Vocabulary:
-    """Its vocabulary for one of ours that has this size."""
+    """Make a JoeyNMT vocabulary for `size` subwords of ours, and its own start mark."""
     marks = {f"{mark}_id": at for at, mark in enumerate(_MARKS)}
     marks |= {f"{mark}_token": f"<{mark}>" for mark in _MARKS}
     words = [str(word) for word in range(len(_MARKS), size + 1)]

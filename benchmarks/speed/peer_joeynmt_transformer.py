@@ -15,7 +15,7 @@ _PROJECTIONS = {"query": "q_layer", "key": "k_layer", "value": "v_layer", "outpu
 
 
 def epoch(job: Job, precision: str) -> Figures:
-    """The second of two passes in a bare loop. Its own trainer has no bfloat16 on a CPU."""
+    """Time a second epoch in a bare loop, since JoeyNMT's trainer has no bfloat16 on a CPU."""
     settings = peer_training.load_settings(job, "translation_settings")
     model = _build(job.load("translation_weights"), settings.heads, settings.decoder_dropout)
     model.loss_function = ("crossentropy", settings.smoothing)
@@ -38,7 +38,7 @@ def epoch(job: Job, precision: str) -> Figures:
 
 
 def beam(job: Job, width: int, batch_size: int) -> Figures:
-    """Its search keeps no keys or values, and so decodes each prefix again at each step."""
+    """Time JoeyNMT's beam search, which has no cache and decodes each prefix at each step."""
     given, found = job.load("beam"), {}
     model = _build(job.load("beam_weights"), int(given["heads"]), 0.0).eval()
     source, lengths = (torch.tensor(given[name]).long() for name in ("text", "text_length"))

@@ -25,7 +25,7 @@ def transformer(job: Job) -> Figures:
 
 
 def mesh(job: Job) -> Figures:
-    """A column of MZIs at a time, with the gradient by autograd."""
+    """Time a mesh's matrix, built a column of MZIs at a time, and its gradient by autograd."""
     given = _load(job, "inputs")
     phases = {name: given[name].requires_grad_() for name in ("theta", "phi", "screen")}
     size, target = len(phases["screen"]), given["target"]

@@ -65,7 +65,7 @@ def peers_python(venv: Path) -> Path:
 
 
 def _install_torchonn(install: list[str]) -> None:
-    """Its setup.py imports all of it, and so MMCV and TensorFlow, only to read its version."""
+    """Install TorchONN without the MMCV and TensorFlow that its setup.py imports for a version."""
     version = f"types.SimpleNamespace(__version__={_TORCHONN_VERSION!r})"
     with tempfile.TemporaryDirectory() as folder:
         startup = Path(folder) / "sitecustomize.py"

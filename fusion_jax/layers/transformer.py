@@ -17,7 +17,7 @@ from fusion_jax.substrates import Substrate
 
 
 def gelu(x: jax.Array) -> jax.Array:
-    """The exact GELU. That of `jax.nn` goes through erfc, which is far slower on a CPU."""
+    """Compute the exact GELU by erf. `jax.nn.gelu` uses erfc, which is slower on a CPU."""
     return 0.5 * x * (1 + jax.lax.erf(x * 0.5**0.5))
 
 

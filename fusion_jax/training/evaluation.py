@@ -65,7 +65,10 @@ class Scorer:
     def map(
         self, function: Callable[[Batch], Any], in_any_order: bool = False
     ) -> list[tuple[np.ndarray, Any]]:
-        """The function's result for each batch, beside the batch's row numbers."""
+        """The function's result for each batch, beside the batch's row numbers.
+
+        `in_any_order` lets several threads call the function at once. The results stay in order.
+        """
 
         def run(item: tuple[np.ndarray, Batch]) -> tuple[np.ndarray, Any]:
             return item[0], jax.block_until_ready(function(item[1]))

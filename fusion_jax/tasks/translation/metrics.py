@@ -50,11 +50,9 @@ def subset_bleu(
 
 
 def are_too_short(references: Sequence[str], language: str, tokenised: bool) -> bool:
-    """Whether most have no 4-gram. BLEU would ignore those, and be 0 for perfect single words."""
-    split, sample = (
-        _scorer(language, tokenised).tokenizer,
-        references[:: 1 + len(references) // 1000],
-    )
+    """Say whether most references have no 4-gram, so that even perfect answers get no BLEU."""
+    split = _scorer(language, tokenised).tokenizer
+    sample = references[:: 1 + len(references) // 1000]
     return statistics.median(len(split(x).split()) for x in sample) < 4
 
 
